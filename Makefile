@@ -1,0 +1,48 @@
+export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
+export PYTHON
+
+.PHONY: run demo test lint test-all screenshots bench generate pins stack dev
+
+run: stack ## The whole stack on this machine; ARGS go to `wattledger up`
+	@exec .venv/bin/wattledger up --state-dir .state $(ARGS)
+
+demo: ## The same, with simulated GPU nodes
+	@$(MAKE) --no-print-directory run ARGS="--demo $(ARGS)"
+
+test: lint ## Linters and the quick tests
+	.venv/bin/pytest -q -n 3 --dist worksteal -m "not slow and not root"
+
+lint: dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+test-all: dev ## Every test. Needs root, and installs Slurm, Kubernetes and more
+	scripts/setup-testbeds.sh
+	.venv/bin/pytest -q -n 3 --dist worksteal -m "not root"
+	.venv/bin/pytest -q -m root
+
+screenshots: dev ## Draw each dashboard in Chromium and check what it shows
+	dashboards/preview/run.sh
+
+bench: dev ## Measure beside the peers. Needs root
+	benchmarks/run.sh $(ARGS)
+
+generate: dev ## Rewrite every generated file from its source
+	.venv/bin/python -m scripts.generate
+
+pins: ## Pin the dependencies in pyproject.toml anew. Needs uv
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml \
+		--all-extras --group dev -o requirements/dev.txt
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml \
+		-c requirements/dev.txt -o requirements/run.txt
+
+stack: .venv/run.done
+	@scripts/setup-programs.sh prometheus alertmanager
+
+dev: .venv/dev.done
+	@scripts/setup-programs.sh prometheus alertmanager promtool cc
+
+.venv/%.done: requirements/%.txt pyproject.toml
+	@scripts/setup-python.sh $<
+	@touch $@

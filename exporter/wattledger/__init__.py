@@ -1,0 +1,1 @@
+"""What each job cost in kWh and gCO2e."""

@@ -1,0 +1,3 @@
+from wattledger.cli import main
+
+main(prog_name="wattledger")

@@ -1,0 +1,69 @@
+"""Flags that several commands share. Each can also be given as a WATTLEDGER_* variable."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from wattledger.config import Config
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+PATH = click.Path(path_type=Path)
+
+
+def option(flag: str, name: str | None = None, **settings: Any) -> Decorator:
+    """Use this in place of `click.option`: it adds the variable, and allows dots in the flag."""
+    word = re.sub(r"[.-]", "_", flag.removeprefix("--"))
+    settings.setdefault("show_default", True)
+    return click.option(flag, name or word, envvar=f"WATTLEDGER_{word.upper()}", **settings)
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def read_config(config_file: Path | None) -> "Config":
+    """Imported late, so that `--help` does not pay for the schema."""
+    from wattledger.config import load_config
+
+    return load_config(config_file)
+
+
+def _default_state_dir() -> Path:
+    if os.geteuid() == 0:
+        return Path("/var/lib/wattledger")
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "wattledger"
+
+
+config_file = option("--config.file", type=PATH, help="The YAML config file.")
+state_dir = option(
+    "--state-dir",
+    type=PATH,
+    default=_default_state_dir,
+    show_default="/var/lib/wattledger for root, else ~/.local/state/wattledger",
+    help="Where the books are kept.",
+)
+host_roots = _together(
+    option("--path.sysfs", "sysfs", type=PATH, default="/sys", help="The host's /sys."),
+    option("--path.procfs", "procfs", type=PATH, default="/proc", help="The host's /proc."),
+    option("--path.cgroupfs", "cgroupfs", type=PATH, default="/sys/fs/cgroup", help="The host's cgroups."),
+)
+
+
+def server(port: int, interval: float, interval_help: str) -> Decorator:
+    return _together(
+        config_file,
+        option("--web.listen-address", "address", default=f"127.0.0.1:{port}", help="HOST:PORT to serve on."),
+        option("--web.config.file", "web_config_file", type=PATH, help="TLS and basic auth settings."),
+        state_dir,
+        option("--interval", type=click.FloatRange(0.1, 3600), default=interval, help=interval_help),
+    )

@@ -1,0 +1,7 @@
+"""The `budgets` list."""
+
+from wattledger.config.section import Section
+
+
+class BudgetConfig(Section, frozen=True):
+    pass

@@ -1,0 +1,44 @@
+"""The top level of the config file."""
+
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+from msgspec import Meta
+
+from wattledger.config.budgets import BudgetConfig
+from wattledger.config.dataflow import DataflowConfig
+from wattledger.config.grid import GridConfig
+from wattledger.config.jobs import JobsConfig
+from wattledger.config.meters import MetersConfig
+from wattledger.config.prometheus import PriceConfig, PrometheusConfig
+from wattledger.config.section import Section, Watts
+
+
+class IdleConfig(Section, frozen=True):
+    gpu_watts: Watts | None = None
+    cpu_watts: Watts | None = None
+    dram_watts: Watts | None = None
+
+
+class Config(Section, frozen=True):
+    cluster: str = ""
+    grid: GridConfig = GridConfig()
+    pue: Annotated[float, Meta(ge=1, le=5)] | None = None
+    price: PriceConfig | None = None
+    idle: IdleConfig = IdleConfig()
+    meters: MetersConfig = MetersConfig()
+    jobs: JobsConfig = JobsConfig()
+    max_jobs: Annotated[int, Meta(ge=1, le=100_000)] = 5000
+    timezone: str = "UTC"
+    budgets: tuple[BudgetConfig, ...] = ()
+    dataflow: DataflowConfig = DataflowConfig()
+    prometheus: PrometheusConfig = PrometheusConfig()
+
+    def __post_init__(self) -> None:
+        try:
+            if self.timezone != "UTC":
+                ZoneInfo(self.timezone)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(
+                f"`timezone`: expected a name such as Europe/Berlin, got {self.timezone!r}"
+            ) from None

@@ -1,0 +1,54 @@
+"""The machine that we run on: its clocks, identity and CPUs, below roots that the caller chooses."""
+
+import os
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from wattledger.records import Instant
+
+_US_PER_JIFFY = 1_000_000 // os.sysconf("SC_CLK_TCK")
+
+
+class Clock:
+    def now(self) -> Instant:
+        return Instant(time.clock_gettime(time.CLOCK_BOOTTIME), time.monotonic())
+
+    def unix(self) -> float:
+        return time.time()
+
+
+@dataclass(frozen=True)
+class Host:
+    sysfs: Path = Path("/sys")
+    procfs: Path = Path("/proc")
+    cgroupfs: Path = Path("/sys/fs/cgroup")
+    clock: Clock = Clock()  # noqa: RUF009  (it has no state)
+
+    @cached_property
+    def boot_id(self) -> str:
+        try:
+            return (self.procfs / "sys/kernel/random/boot_id").read_text().strip()
+        except OSError:
+            # All containers share the kernel's, so ours will do where the host's /proc/sys is hidden.
+            return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+    def cpu_busy_us(self) -> dict[int, int]:
+        """Time spent working since boot, for each online logical CPU."""
+        busy = {}
+        with open(self.procfs / "stat", "rb") as lines:
+            next(lines)
+            for line in lines:
+                if not line.startswith(b"cpu"):
+                    break
+                name, user, nice, system, _idle, _iowait, irq, softirq, _ = line.split(None, 8)
+                jiffies = int(user) + int(nice) + int(system) + int(irq) + int(softirq)
+                busy[int(name[3:])] = jiffies * _US_PER_JIFFY
+        return busy
+
+
+def parse_cpu_list(text: str) -> frozenset[int]:
+    """Read the kernel's list format, such as `0-3,8`."""
+    spans = (part.partition("-") for part in text.strip().split(",") if part)
+    return frozenset(cpu for first, _, last in spans for cpu in range(int(first), int(last or first) + 1))

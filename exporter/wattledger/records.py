@@ -1,0 +1,133 @@
+"""The plain types that pass between packages."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Component = Literal["gpu", "cpu", "dram", "other"]
+Method = Literal["counter", "integrated", "modelled"]
+IdleMethod = Literal["configured", "calibrated", "learned", "default"]
+Share = Literal["active", "idle"]
+
+UJ_PER_JOULE = 1_000_000
+JOULES_PER_KWH = 3_600_000
+UJ_PER_KWH = UJ_PER_JOULE * JOULES_PER_KWH
+UNKNOWN = "none"
+
+
+class Health(Struct, frozen=True):
+    """How a meter, scheduler or API is doing. `absent` means that this machine has none: no fault."""
+
+    source: str
+    state: Literal["up", "down", "absent"]
+    detail: str = ""
+    remedy: str = ""
+
+
+class Instant(Struct, frozen=True, gc=False):
+    """A moment, in seconds since boot. Neither clock jumps; `awake` stands still during suspend."""
+
+    uptime: float
+    awake: float
+
+
+class Device(Struct, frozen=True, cache_hash=True):
+    """One thing whose energy is counted. The devices of a node never overlap, but see `whole_server`."""
+
+    component: Component
+    name: str
+    method: Method
+    description: str
+    """For people: what it is, how it is read and what the figure covers."""
+    max_watts: float
+    """A generous ceiling: growth beyond it is a fault of the counter."""
+    default_idle_watts: float
+    range_uj: int = 0
+    """Where the counter wraps; 0 if it never does."""
+    cpus: frozenset[int] = frozenset()
+    """For cpu and dram: the logical CPUs whose work it meters; empty for all."""
+    aliases: frozenset[str] = frozenset()
+    """For a GPU: its names to schedulers: `GPU-<uuid>`, `nvidia<minor>`, `nvidia-index:<n>`, `renderD<n>`."""
+    whole_server: bool = False
+    """A platform meter: its count includes every other device, and only the excess is booked."""
+
+
+class GpuSlice(Struct, frozen=True):
+    """A MIG instance. Its aliases are `MIG-<uuid>` and `nvidia<minor>/gi<n>`."""
+
+    aliases: frozenset[str]
+    size: float
+    """Its part of the card, from 0 to 1."""
+    pids: tuple[int, ...]
+
+
+class GpuUse(Struct, frozen=True):
+    """Who used a GPU since its last reading."""
+
+    utilisation: float | None
+    """From 0 to 1; None where the driver cannot tell."""
+    weights: dict[int, float] = {}
+    """Relative use by PID; empty where nothing ran or the driver cannot tell."""
+    pids: tuple[int, ...] = ()
+    """Holders of a context, busy or not."""
+    slices: tuple[GpuSlice, ...] = ()
+
+
+class Reading(Struct, frozen=True, gc=False):
+    """A device's raw counter. Wraps, resets and jumps are for `accounting.growth` to judge."""
+
+    device: Device
+    counter_uj: int
+    at: Instant
+    origin: str
+    """Names the counter's life; only readings of one origin compare. The boot id for a hardware counter."""
+    use: GpuUse | None = None
+
+
+class JobName(Struct, frozen=True, cache_hash=True, gc=False):
+    """What a job is called in the metrics."""
+
+    scheduler: str
+    job_id: str
+    job_name: str
+    team: str = UNKNOWN
+    user: str = UNKNOWN
+
+
+class JobUse(Struct, gc=False):
+    """What one job held and used on this node since the last tick."""
+
+    key: str
+    """One run of a job on this node. It survives an exporter restart; a requeue or a reboot changes it."""
+    name: JobName
+    named: bool = True
+    """False while a look-up may still improve `name`."""
+    cpu_us: int = 0
+    cpus: frozenset[int] = frozenset()
+    """The logical CPUs that it is pinned to; empty for any."""
+    reserved_cpus: float = 0.0
+    gpus: tuple[str, ...] = ()
+    """Reserved GPUs or slices, by alias. A time-sliced card is named once for each replica held."""
+    presence: float = 1.0
+    """The part of the tick during which it existed."""
+
+
+class Place(Struct, frozen=True, cache_hash=True, gc=False):
+    """Where energy was used."""
+
+    node: str
+    cluster: str
+    grid_zone: str
+
+
+class Tariff(Struct, frozen=True):
+    """What turns a place's kWh into grams when there is no live intensity."""
+
+    grid_zone: str
+    grams_per_kwh: float
+    origin: Literal["fixed", "yearly", "guess"]
+    """`guess` is the world average, taken because no zone was configured."""
+    pue: float
+
+    def grams(self, kwh: float) -> float:
+        return kwh * self.pue * self.grams_per_kwh

@@ -1,0 +1,1 @@
+"""HTTP and exposition, for both servers."""

@@ -1,0 +1,1 @@
+"""One module for each family of generated files that needs nothing beyond `make dev`."""
