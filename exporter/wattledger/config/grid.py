@@ -1,9 +1,50 @@
 """The `grid` section: where the electricity comes from."""
 
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
 from wattledger.config.section import Section
 
+MAX_GRAMS_PER_KWH = 2000
+"""Lignite, the dirtiest fuel, gives about 1,200."""
 
-class GridConfig(Section, frozen=True):
+Basis = Literal["lifecycle", "direct"]
+
+
+class ProviderConfig(Section, frozen=True):
+    provider: Literal["electricitymaps", "neso", "energycharts", "csv"] | None = None
+    zones: Annotated[tuple[str, ...], Meta(max_length=400)] = ()
+    token_file: str | None = None
+    url: Annotated[str, Meta(pattern=r"^https?://[^\s/?#@]+(/[^\s?#]*)?$")] | None = None
+    file: str | None = None
+    basis: Basis | None = None
+    requests_per_hour: Annotated[float, Meta(ge=1, le=1e6)] | None = None
+
+    def __post_init__(self) -> None:
+        takes = {
+            None: (),
+            "electricitymaps": ("zones", "token_file", "url", "basis", "requests_per_hour"),
+            "csv": ("zones", "file", "basis"),
+        }.get(self.provider, ("zones", "url", "requests_per_hour"))
+        for key in ProviderConfig.__struct_fields__[1:]:
+            if getattr(self, key) and key not in takes:
+                raise ValueError(
+                    f"`{key}` does not apply to provider {self.provider}"
+                    if self.provider
+                    else f"`{key}` needs a `provider`"
+                )
+        if self.provider == "csv" and not self.file:
+            raise ValueError("provider csv needs a `file`")
+
+
+class GridConfig(ProviderConfig, frozen=True):
     zone: str | None = None
     cloud_region: str | None = None
-    intensity: float | None = None
+    intensity: Annotated[float, Meta(ge=0, le=MAX_GRAMS_PER_KWH)] | None = None
+    more_providers: tuple[ProviderConfig, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not all(other.provider and other.zones for other in self.more_providers):
+            raise ValueError("each entry of `more_providers` needs a `provider` and its `zones`")
