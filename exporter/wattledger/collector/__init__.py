@@ -1,0 +1,1 @@
+"""The site's loops: grid intensity, Dataflow and budgets."""

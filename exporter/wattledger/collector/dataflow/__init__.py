@@ -1,0 +1,1 @@
+"""Dataflow jobs, from what Cloud Monitoring records about their workers."""

@@ -1,0 +1,80 @@
+"""What the collector publishes about the grid and about Dataflow."""
+
+from wattledger.serve.exposition import Metric
+
+_GRID = ("grid_zone", "provider")
+_JOB = ("node", "scheduler", "cluster", "job_id", "job_name", "team")
+
+INTENSITY = Metric(
+    "wattledger_grid_intensity_grams_per_kwh",
+    "gauge",
+    _GRID,
+    "Live average intensity in gCO2e/kWh. It is withdrawn two hours after the end of its period.",
+)
+INTENSITY_AGE = Metric(
+    "wattledger_grid_intensity_age_seconds",
+    "gauge",
+    _GRID,
+    "Age of the newest intensity: under an hour while current. It stays after the value is withdrawn.",
+)
+INTENSITY_ESTIMATED = Metric(
+    "wattledger_grid_intensity_estimated",
+    "gauge",
+    _GRID,
+    "1 while the live intensity is the provider's estimate or forecast.",
+)
+INTENSITY_INFO = Metric(
+    "wattledger_grid_intensity_info",
+    "gauge",
+    (*_GRID, "basis"),
+    "1 for each zone with a provider. The basis is lifecycle, like the yearly figures, direct or unstated.",
+)
+MEAN_INTENSITY = Metric(
+    "wattledger_job_mean_intensity_grams_per_kwh",
+    "gauge",
+    ("node", "job_id", "epoch"),
+    "For energy that is booked late: the energy-weighted mean of each minute's own intensity, before PUE.",
+)
+DATAFLOW_LAG = Metric(
+    "wattledger_dataflow_lag_seconds",
+    "gauge",
+    ("project",),
+    "How far the books are behind the clock: normally 8 to 14 minutes.",
+)
+DATAFLOW_SERIES = Metric(
+    "wattledger_dataflow_series_read_total",
+    "counter",
+    ("project",),
+    "Time series that Cloud Monitoring returned, which is what Google bills.",
+)
+DATAFLOW_WORKERS = Metric(
+    "wattledger_dataflow_workers", "gauge", _JOB, "Workers in the last booked minute; 0 once the job ends."
+)
+DATAFLOW_VCPUS = Metric("wattledger_dataflow_vcpus", "gauge", _JOB, "vCPUs in the last booked minute.")
+DATAFLOW_UTILISATION = Metric(
+    "wattledger_dataflow_cpu_utilization_ratio",
+    "gauge",
+    _JOB,
+    "Mean CPU utilisation of the workers in the last booked minute.",
+)
+DATAFLOW_POWER = Metric(
+    "wattledger_dataflow_power_watts", "gauge", _JOB, "Power in the last booked minute, before PUE."
+)
+DATAFLOW_COVERAGE = Metric(
+    "wattledger_dataflow_coverage_ratio",
+    "gauge",
+    _JOB,
+    "The part of the job's billed vCPU time for which workers' own series were found.",
+)
+DATAFLOW_FALLBACK = Metric(
+    "wattledger_dataflow_fallback_ratio",
+    "gauge",
+    _JOB,
+    "The part of the job's booked vCPU time that was estimated from job-level figures.",
+)
+DATAFLOW_LIVE = Metric(
+    "wattledger_dataflow_live_intensity_ratio",
+    "gauge",
+    _JOB,
+    "The part of the job's energy that was priced at a provider's intensity, not the yearly or fixed one.",
+)
