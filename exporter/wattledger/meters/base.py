@@ -1,0 +1,141 @@
+"""What a source of joules is made of."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import ClassVar
+
+from wattledger.config.meters import MetersConfig
+from wattledger.host import Clock, Host
+from wattledger.records import UJ_PER_JOULE, Device, GpuUse
+
+REST_OF_SERVER = frozenset({"rest of the server"})
+
+
+class MeterError(Exception):
+    """Something that should work does not."""
+
+    def __init__(self, detail: str, remedy: str = "") -> None:
+        super().__init__(detail)
+        self.remedy = remedy
+
+
+class AbsentError(MeterError):
+    """This machine has no such meter, which is no fault."""
+
+
+class Counter:
+    """One device's energy. Reading is direct and cheap, and raises when it fails."""
+
+    def __init__(self, device: Device, origin: str, covers: frozenset[str] = frozenset()) -> None:
+        self.device = device
+        self.origin = origin
+        self.covers = covers
+        """What it counts that another source might count too."""
+
+    def read_uj(self) -> int:
+        raise NotImplementedError
+
+    def read_watts(self) -> float | None:
+        """The power now, where the device tells it."""
+        return None
+
+    def use(self) -> GpuUse | None:
+        return None
+
+    def settle(self, deadline: float) -> None:
+        """Wait for work in the background, until this `time.monotonic()` at most."""
+
+    def close(self) -> None:
+        pass
+
+
+class Unreadable(Counter):
+    """Holds the place of a GPU that would not even give its name, so that it is reported."""
+
+    def __init__(self, name: str, error: Exception) -> None:
+        super().__init__(Device("gpu", name, "counter", "", 0, 0), "")
+        self._error = error
+
+    def read_uj(self) -> int:
+        raise self._error.with_traceback(None)
+
+
+class Source:
+    """One kind of meter."""
+
+    name: ClassVar[str]
+    remedy: ClassVar[str] = ""
+    """For a failure that brings no remedy of its own."""
+    slow_to_find: ClassVar[bool] = False
+    slow_to_read: ClassVar[bool] = False
+    """Calls that can block are made in threads: one for `find`, and one for each counter."""
+
+    def __init__(self, host: Host, config: MetersConfig) -> None:
+        self.host = host
+        self.config = config
+        self.rejected: int | None = None
+
+    def find(self) -> list[Counter]:
+        """Called again from time to time. Raises `AbsentError` rather than return nothing."""
+        raise NotImplementedError
+
+    def explain(self, error: Exception) -> MeterError:
+        if isinstance(error, MeterError):
+            return error
+        return MeterError(str(error) or type(error).__name__, self.remedy)
+
+    def close(self) -> None:
+        pass
+
+
+class Integral:
+    """Energy from power readings, by the trapezoid rule. A gap that began with a failure is left out."""
+
+    def __init__(self, clock: Clock, read_watts: Callable[[], float]) -> None:
+        self._clock = clock
+        self._read_watts = read_watts
+        self._last: tuple[float, float] | None = None
+        self._joules = 0.0
+
+    def read_uj(self) -> int:
+        last, self._last = self._last, None
+        watts, now = self._read_watts(), self._clock.now().awake
+        if last:
+            self._joules += (now - last[0]) * (watts + last[1]) / 2
+        self._last = now, watts
+        return round(self._joules * UJ_PER_JOULE)
+
+
+class NumberFile:
+    """A sysfs attribute, held open: that costs a tenth of opening it for each read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._descriptor = -1
+
+    def read(self) -> int:
+        if self._descriptor < 0:
+            self._descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            return int(os.pread(self._descriptor, 32, 0))
+        except (OSError, ValueError) as error:
+            self.close()
+            raise OSError(f"{self.path}: {getattr(error, 'strerror', 'not a number')}") from None
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+
+def attribute(path: Path) -> str:
+    """An optional sysfs attribute; empty if the driver does not give it."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def new_origin() -> str:
+    return os.urandom(8).hex()

@@ -1,0 +1,67 @@
+"""What the CPUs are: make, sockets and rated power."""
+
+import re
+from itertools import takewhile
+from pathlib import Path
+
+from wattledger.host import Host
+from wattledger.meters.base import attribute
+
+TDP_TABLE = Path(__file__).with_name("cpu_tdp.csv")
+_FILLER = re.compile(
+    r"\((r|tm)\)|@.*| (with|w/) .*|\b\w+-cores?\b|\b\d+th gen\b|\b(intel|amd|cpu|processor|apu)\b| 0 "
+)
+_HYPERVISORS = re.compile(r"QEMU|KVM|VMware|Virtual|Google Compute Engine|Amazon EC2|OpenStack|Parallels")
+
+
+def cpu_facts(host: Host) -> dict[str, str]:
+    """The first CPU's lines in /proc/cpuinfo. The kernel is slow to list them all."""
+    with open(host.procfs / "cpuinfo", errors="replace") as lines:
+        fields = (line.partition(":") for line in takewhile(str.strip, lines))
+        return {key.strip(): value.strip() for key, _, value in fields}
+
+
+def is_virtual(host: Host, facts: dict[str, str]) -> bool:
+    if "flags" in facts:
+        return "hypervisor" in facts["flags"].split()
+    # Arm has no such flag, so go by what the firmware calls the machine.
+    machine = " ".join(
+        attribute(host.sysfs / "class/dmi/id" / name) for name in ("sys_vendor", "product_name")
+    )
+    return bool(_HYPERVISORS.search(machine)) and ".metal" not in machine
+
+
+def sockets(host: Host) -> list[frozenset[int]]:
+    """The logical CPUs of each socket. Where the topology is hidden, all are taken to be in one."""
+    found: dict[int, set[int]] = {}
+    for cpu in host.cpu_busy_us():
+        found.setdefault(topology(host, cpu, "physical_package_id"), set()).add(cpu)
+    return [frozenset(found[package]) for package in sorted(found)]
+
+
+def topology(host: Host, cpu: int, name: str) -> int:
+    return int(attribute(host.sysfs / f"devices/system/cpu/cpu{cpu}/topology" / name) or 0)
+
+
+def covering(*numbers: int) -> frozenset[str]:
+    return frozenset(f"socket {number}" for number in numbers)
+
+
+def covering_all(host: Host) -> frozenset[str]:
+    return covering(*range(len(sockets(host))))
+
+
+def tdp_key(name: str) -> str:
+    """The same for `Intel(R) Xeon(R) Gold 6148 CPU @ 2.40GHz` and `Intel Xeon Gold 6148`."""
+    return re.sub(r"[^a-z0-9+]", "", _FILLER.sub(" ", f"{name.lower()} "))
+
+
+def listed_tdp_watts(name: str) -> float | None:
+    start = f"{tdp_key(name)},"
+    with TDP_TABLE.open() as rows:
+        return next((float(row.removeprefix(start)) for row in rows if row.startswith(start)), None)
+
+
+def guessed_tdp_watts(threads: int) -> float:
+    """TDP grows about as the square root of a socket's threads: 8 give 70 W, 64 give 200 W."""
+    return float(round(25 * threads**0.5))

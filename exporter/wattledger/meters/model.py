@@ -1,0 +1,107 @@
+"""CPU energy from utilisation, where no counter can be read."""
+
+from itertools import pairwise
+
+from wattledger.host import Host
+from wattledger.meters import cpu, vm_model
+from wattledger.meters.base import REST_OF_SERVER, Counter, Source, new_origin
+from wattledger.records import UJ_PER_JOULE, Device
+
+# Load, and power as a part of TDP: the curve that Teads published for cloud hosts.
+TDP_CURVE = ((0.0, 0.12), (0.1, 0.32), (0.5, 0.75), (1.0, 1.02))
+# CPU time moves in steps of 10 ms, and a concave curve would turn that noise into a bias.
+SHORTEST_STEP_SECONDS = 0.25
+
+
+def package_watts(tdp_watts: float, load: float) -> float:
+    for (low, at_low), (high, at_high) in pairwise(TDP_CURVE):
+        if load <= high:
+            return tdp_watts * (at_low + (at_high - at_low) * (max(load, 0) - low) / (high - low))
+    return tdp_watts * TDP_CURVE[-1][1]
+
+
+class _VmShare(Counter):
+    """A function of the kernel's counters since boot, so it also covers the time that nobody was reading."""
+
+    def __init__(self, host: Host, facts: dict[str, str]) -> None:
+        numbers = (facts.get(key, "") for key in ("cpu family", "model", "stepping"))
+        generation = vm_model.generation_of(
+            facts.get("vendor_id", ""), *(int(text) if text.isdigit() else 0 for text in numbers)
+        )
+        if "CPU implementer" in facts:
+            generation = "Arm"
+        lender = vm_model.BORROWED.get(generation)
+        self._host = host
+        self._power = power = vm_model.GENERATIONS[generation]
+        self._vcpus = vcpus = len(host.cpu_busy_us())
+        description = (
+            f"This VM's share of the whole server, memory and fans included, modelled from utilisation: "
+            f"{vcpus} vCPUs at {power.idle_watts} to {power.full_watts} W each "
+            f"({generation} CPU{f', with the figures of {lender}' if lender else ''})"
+        )
+        device = Device(
+            "cpu", "vm", "modelled", description, 10 * power.watts(vcpus, 1), power.watts(vcpus, 0)
+        )
+        origin = f"{host.boot_id}/{vcpus}x{power.idle_watts}-{power.full_watts}"
+        super().__init__(device, origin, cpu.covering_all(host) | REST_OF_SERVER)
+
+    def read_uj(self) -> int:
+        busy_us = self._host.cpu_busy_us()
+        if len(busy_us) != self._vcpus:
+            self._vcpus, self.origin = len(busy_us), new_origin()
+        vcpu_seconds = self._vcpus * self._host.clock.now().awake
+        return round(self._power.joules(vcpu_seconds, sum(busy_us.values()) / 1e6) * UJ_PER_JOULE)
+
+
+class _Package(Counter):
+    def __init__(self, host: Host, number: int, cpus: frozenset[int], tdp_watts: float, basis: str) -> None:
+        description = f"CPU socket {number} without its memory, modelled from utilisation and {basis}"
+        idle_watts = package_watts(tdp_watts, 0)
+        device = Device(
+            "cpu", f"package-{number}", "modelled", description, 10 * tdp_watts, idle_watts, 0, cpus
+        )
+        super().__init__(device, new_origin(), cpu.covering(number))
+        self._host = host
+        self._tdp_watts = tdp_watts
+        self._step_start = self._sample()
+        self._before_step_uj = self._total_uj = 0
+
+    def _sample(self) -> tuple[float, int]:
+        busy_us = self._host.cpu_busy_us()
+        return self._host.clock.now().awake, sum(busy_us.get(number, 0) for number in self.device.cpus)
+
+    def read_uj(self) -> int:
+        now, busy_us = self._sample()
+        if (seconds := now - self._step_start[0]) > 0:
+            load = (busy_us - self._step_start[1]) / 1e6 / seconds / len(self.device.cpus)
+            step_uj = round(package_watts(self._tdp_watts, load) * seconds * UJ_PER_JOULE)
+            self._total_uj = max(self._total_uj, self._before_step_uj + step_uj)
+            if seconds >= SHORTEST_STEP_SECONDS:
+                self._step_start, self._before_step_uj = (now, busy_us), self._total_uj
+        return self._total_uj
+
+
+class Model(Source):
+    name = "model"
+    remedy = "The model needs /proc/stat and /proc/cpuinfo: check --path.procfs, and unset ProcSubset=pid."
+    _counters: list[Counter] | None = None
+
+    def find(self) -> list[Counter]:
+        if self._counters is None:
+            facts = cpu.cpu_facts(self.host)
+            if cpu.is_virtual(self.host, facts):
+                self._counters = [_VmShare(self.host, facts)]
+            else:
+                self._counters = [
+                    _Package(self.host, number, cpus, *self._tdp(facts.get("model name", ""), len(cpus)))
+                    for number, cpus in enumerate(cpu.sockets(self.host))
+                ]
+        return self._counters
+
+    def _tdp(self, name: str, threads: int) -> tuple[float, str]:
+        if watts := self.config.cpu_tdp_watts:
+            return watts, f"the configured TDP of {watts:g} W"
+        if watts := cpu.listed_tdp_watts(name):
+            return watts, f"the TDP of {name}, {watts:g} W"
+        watts = cpu.guessed_tdp_watts(threads)
+        return watts, f"a TDP of {watts:g} W, guessed from its {threads} threads (set meters.cpu_tdp_watts)"

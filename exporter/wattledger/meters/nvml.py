@@ -1,0 +1,135 @@
+"""NVIDIA GPUs, through NVML: the energy counter, or integrated power on cards that have none."""
+
+from typing import Any
+
+from wattledger.host import Host
+from wattledger.meters import cpu
+from wattledger.meters.base import (
+    AbsentError,
+    Counter,
+    Integral,
+    MeterError,
+    Source,
+    Unreadable,
+    attribute,
+    new_origin,
+)
+from wattledger.meters.nvml_use import UseReader, optional
+from wattledger.records import Device, GpuUse
+
+IDLE_PART_OF_LIMIT = 0.14
+USUAL_LIMIT_WATTS = 400
+
+_LOAD_DRIVER = "Load NVIDIA's driver (`sudo modprobe nvidia`) until `nvidia-smi` works."
+_RESET = "Look for Xid errors in `dmesg`, then run `nvidia-smi --gpu-reset` or reboot."
+_REMEDIES = {
+    1: _LOAD_DRIVER,
+    3: "This card reports neither energy nor power, as is usual for a vGPU: measure it on the host.",
+    4: "Let this user open /dev/nvidia*; in a systemd unit, unset PrivateDevices.",
+    9: _LOAD_DRIVER,
+    12: "Install NVIDIA's driver with libnvidia-ml.so.1. In a container, use the NVIDIA runtime with "
+    "NVIDIA_VISIBLE_DEVICES=all and NVIDIA_DRIVER_CAPABILITIES=utility; on GKE, mount the host's "
+    "/home/kubernetes/bin/nvidia and put its lib64 on LD_LIBRARY_PATH.",
+    15: _RESET,
+    16: _RESET,
+    18: "The driver was upgraded while it was loaded: reboot.",
+}
+
+
+class NvidiaGpu(Counter):
+    def __init__(self, nvml: Any, host: Host, index: int) -> None:
+        self.nvml = nvml
+        self.index = index
+        self.handle = handle = nvml.nvmlDeviceGetHandleByIndex(index)
+        self.model: str = optional(nvml.nvmlDeviceGetName, handle) or "NVIDIA GPU"
+        self._read_mj = nvml.nvmlDeviceGetTotalEnergyConsumption
+        try:
+            self._read_mj(handle)
+            self._integral = None
+        except (nvml.NVMLError_NotSupported, nvml.NVMLError_FunctionNotFound):
+            self._integral = Integral(host.clock, self.read_watts)
+        uuid = nvml.nvmlDeviceGetUUID(handle)
+        minor = optional(nvml.nvmlDeviceGetMinorNumber, handle)
+        limit_watts = (
+            optional(nvml.nvmlDeviceGetPowerManagementLimit, handle) or 0
+        ) / 1000 or USUAL_LIMIT_WATTS
+        is_module = "GH200" in self.model
+        what = "the whole module, with its Grace CPU and memory" if is_module else "the card with its memory"
+        how = "integrated from NVML's power readings" if self._integral else "from NVML's energy counter"
+        device = Device(
+            "gpu",
+            uuid,
+            "integrated" if self._integral else "counter",
+            f"{self.model} (GPU {index}): {what}, {how}",
+            max_watts=max(4 * limit_watts, 1000),
+            default_idle_watts=round(IDLE_PART_OF_LIMIT * limit_watts),
+            aliases=frozenset(
+                {uuid, f"nvidia-index:{index}", *([] if minor is None else [f"nvidia{minor}"])}
+            ),
+        )
+        origin = new_origin() if self._integral else host.boot_id
+        super().__init__(device, origin, cpu.covering_all(host) if is_module else frozenset())
+        self._use = UseReader(nvml, host, handle, minor)
+
+    def read_uj(self) -> int:
+        if self._integral:
+            return self._integral.read_uj()
+        energy_mj: int = self._read_mj(self.handle)
+        return energy_mj * 1000
+
+    def read_watts(self) -> float:
+        return float(self.nvml.nvmlDeviceGetPowerUsage(self.handle) / 1000)
+
+    def use(self) -> GpuUse:
+        return self._use.read()
+
+
+class Nvml(Source):
+    name = "nvml"
+    remedy = "Check that `nvidia-smi` works, and look for Xid errors in `dmesg`."
+    slow_to_find = slow_to_read = True
+    _nvml: Any = None
+    _gpus: dict[int, NvidiaGpu]
+
+    def find(self) -> list[Counter]:
+        import pynvml
+
+        # After the driver is reloaded, every handle is dead until the library is started anew.
+        if self._nvml and not any(optional(pynvml.nvmlDeviceGetUUID, g.handle) for g in self._gpus.values()):
+            self.close()
+        try:
+            if not self._nvml:
+                pynvml.nvmlInit()
+                self._nvml, self._gpus = pynvml, {}
+            count = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError as error:
+            raise self._unusable(f"NVML does not load ({error})", self.explain(error).remedy) from None
+        if not count:
+            raise self._unusable("NVML lists no GPU", "In a container, set NVIDIA_VISIBLE_DEVICES=all.")
+        return [self._gpu(index) for index in range(count)]
+
+    def _gpu(self, index: int) -> Counter:
+        if index not in self._gpus:
+            try:
+                self._gpus[index] = NvidiaGpu(self._nvml, self.host, index)
+            except self._nvml.NVMLError as error:
+                return Unreadable(f"index-{index}", error)
+        return self._gpus[index]
+
+    def _unusable(self, detail: str, remedy: str) -> MeterError:
+        for card in self.host.sysfs.glob("bus/pci/devices/*"):
+            is_gpu = attribute(card / "vendor") == "0x10de" and attribute(card / "class").startswith("0x03")
+            # A card that is passed through to a VM is not this machine's to read.
+            if is_gpu and (card / "driver").resolve().name != "vfio-pci":
+                return MeterError(f"an NVIDIA card is at PCI {card.name}, but {detail}", remedy)
+        return AbsentError("no NVIDIA GPU")
+
+    def explain(self, error: Exception) -> MeterError:
+        if remedy := _REMEDIES.get(getattr(error, "value", 0)):
+            return MeterError(f"NVML: {error}", remedy)
+        return super().explain(error)
+
+    def close(self) -> None:
+        nvml, self._nvml = self._nvml, None
+        if nvml:
+            optional(nvml.nvmlShutdown)

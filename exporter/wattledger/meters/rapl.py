@@ -1,0 +1,113 @@
+"""CPU and DRAM counters, through the kernel's powercap files."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from wattledger.meters import cpu
+from wattledger.meters.base import AbsentError, Counter, MeterError, NumberFile, Source, attribute
+from wattledger.records import Device
+
+# `core` and `uncore` are inside the package, and `psys` overlaps it, so only these are counted.
+_PACKAGE = re.compile(r"package-(\d+)(?:-die-(\d+))?")
+MAX_PACKAGE_WATTS = 1000
+MAX_DRAM_WATTS = 400
+IDLE_PART_OF_TDP = 0.2
+IDLE_DRAM_WATTS_PER_THREAD = 0.1
+
+
+class _Zone(Counter):
+    def __init__(self, zone: Path, device: Device, origin: str, covers: frozenset[str]) -> None:
+        super().__init__(device, origin, covers)
+        self._file = NumberFile(zone / "energy_uj")
+        self.read_uj = self._file.read  # type: ignore[method-assign]  # one call fewer in a Monitor window
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Rapl(Source):
+    name = "rapl"
+    remedy = "The kernel cannot read the counter: see `dmesg`, and enable RAPL in the firmware's settings."
+
+    def find(self) -> list[Counter]:
+        root = self.host.sysfs / "class/powercap"
+        # The mmio zones are the same counters by another path.
+        for kind in ("intel-rapl", "intel-rapl-mmio"):
+            if counters := list(self._zones(sorted(root.glob(f"{kind}:*")))):
+                return counters
+        if root.is_dir() and any(not link.exists() for link in root.iterdir()):
+            raise MeterError(
+                f"the links in {root} dangle: /sys/devices/virtual/powercap is masked or not mounted",
+                "Mount all of the host's /sys read-only at /host/sys, and pass --path.sysfs=/host/sys.",
+            )
+        facts = cpu.cpu_facts(self.host)
+        if cpu.is_virtual(self.host, facts):
+            raise AbsentError("a virtual machine has no CPU energy counters")
+        remedy = "Load the driver: `sudo modprobe intel_rapl_msr` (for AMD too)." if "flags" in facts else ""
+        raise AbsentError(f"no RAPL zones in {root}", remedy)
+
+    def _zones(self, zones: list[Path]) -> Iterator[Counter]:
+        names = {zone: attribute(zone / "name") for zone in zones}
+        packages = {zone: match for zone in zones if (match := _PACKAGE.fullmatch(names[zone]))}
+        if not packages:
+            return
+        sockets = dict(enumerate(cpu.sockets(self.host)))
+        # On AMD, each die's zone repeats the whole socket's counter.
+        has_dies = cpu.cpu_facts(self.host).get("vendor_id") not in ("AuthenticAMD", "HygonGenuine")
+        seen = set()
+        for zone, match in packages.items():
+            socket, die = int(match[1]), match[2] if has_dies else None
+            place = f"{socket}-die-{die}" if die else str(socket)
+            if place in seen:
+                continue
+            seen.add(place)
+            cpus = sockets.get(socket, frozenset())
+            if die:
+                cpus = frozenset(n for n in cpus if cpu.topology(self.host, n, "die_id") == int(die))
+            yield self._package(zone, place, cpus, cpu.covering(socket))
+            for child in zones:
+                if names[child] == "dram" and child.name.startswith(f"{zone.name}:"):
+                    yield self._dram(child, place, cpus)
+
+    def _package(self, zone: Path, place: str, cpus: frozenset[int], covers: frozenset[str]) -> Counter:
+        tdp_watts = (
+            self.config.cpu_tdp_watts
+            or int(attribute(zone / "constraint_0_max_power_uw") or 0) / 1e6
+            or cpu.guessed_tdp_watts(len(cpus) or 16)
+        )
+        description = f"CPU socket {place}: cores, caches and any integrated graphics, from its RAPL counter"
+        idle_watts = IDLE_PART_OF_TDP * tdp_watts
+        device = Device(
+            "cpu",
+            f"package-{place}",
+            "counter",
+            description,
+            MAX_PACKAGE_WATTS,
+            idle_watts,
+            _range_uj(zone),
+            cpus,
+        )
+        return _Zone(zone, device, self.host.boot_id, covers)
+
+    def _dram(self, zone: Path, place: str, cpus: frozenset[int]) -> Counter:
+        description = f"The memory of socket {place}, from its RAPL counter"
+        idle_watts = IDLE_DRAM_WATTS_PER_THREAD * (len(cpus) or 16)
+        device = Device(
+            "dram", f"dram-{place}", "counter", description, MAX_DRAM_WATTS, idle_watts, _range_uj(zone), cpus
+        )
+        return _Zone(zone, device, self.host.boot_id, frozenset())
+
+    def explain(self, error: Exception) -> MeterError:
+        if isinstance(error, PermissionError):
+            return MeterError(
+                "only root may read the RAPL counters (energy_uj)",
+                "Run as root or as the packaged service, or let your group read them until the next boot: "
+                "`sudo chgrp $(id -g) /sys/class/powercap/*/energy_uj && "
+                "sudo chmod g+r /sys/class/powercap/*/energy_uj`.",
+            )
+        return super().explain(error)
+
+
+def _range_uj(zone: Path) -> int:
+    return int(attribute(zone / "max_energy_range_uj") or 0)

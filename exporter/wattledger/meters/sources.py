@@ -1,0 +1,14 @@
+"""Every source, best first: where two cover the same thing, the earlier one that works is used."""
+
+from wattledger.config.meters import MetersConfig
+from wattledger.host import Host
+from wattledger.meters.base import Source
+from wattledger.meters.model import Model
+from wattledger.meters.nvml import Nvml
+from wattledger.meters.rapl import Rapl
+
+COMPONENTS: tuple[type[Source], ...] = (Nvml, Rapl, Model)
+
+
+def all_sources(host: Host, config: MetersConfig) -> list[Source]:
+    return [source(host, config) for source in COMPONENTS]

@@ -1,0 +1,59 @@
+"""A thread for one call that may never return."""
+
+import threading
+import time
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Worker(Generic[T]):
+    """A stuck thread cannot be cancelled, so it is a daemon, and no other takes its place."""
+
+    def __init__(self, name: str, call: Callable[[], T]) -> None:
+        self._call = call
+        self._busy = threading.Lock()
+        self._orders: SimpleQueue[bool] = SimpleQueue()
+        self._outcomes: list[T | Exception] = []
+        self._thread = threading.Thread(target=self._work, name=name, daemon=True)
+
+    @property
+    def busy(self) -> bool:
+        return self._busy.locked()
+
+    def start(self) -> bool:
+        """Make the call, unless the last one is still under way."""
+        if not self._busy.acquire(blocking=False):
+            return False
+        if self._thread.ident is None:
+            self._thread.start()
+        self._orders.put(True)
+        return True
+
+    def wait(self, deadline: float) -> None:
+        if self._busy.acquire(timeout=max(0, deadline - time.monotonic())):
+            self._busy.release()
+
+    def take(self) -> T | Exception | None:
+        """The newest outcome since the last `take`."""
+        outcome = None
+        while self._outcomes:
+            outcome = self._outcomes.pop(0)
+        return outcome
+
+    def close(self) -> None:
+        self._orders.put(False)
+
+    def _work(self) -> None:
+        while self._orders.get():
+            self._outcomes.append(attempt(self._call))
+            self._busy.release()
+
+
+def attempt(call: Callable[[], T]) -> T | Exception:
+    try:
+        return call()
+    except Exception as error:  # Whatever a driver does, it is that source's failure alone.
+        return error
