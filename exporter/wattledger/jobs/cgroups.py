@@ -1,0 +1,113 @@
+"""Where the kernel keeps a cgroup's CPU time, processes and CPUs, in versions 1 and 2."""
+
+import contextlib
+import itertools
+import os
+import resource
+from collections.abc import Iterator
+
+from wattledger.host import Host, parse_cpu_list
+from wattledger.jobs import procfs
+
+MAX_DIRECTORIES = 256
+MAX_THREADS = 4096
+
+
+class Hierarchy:
+    """The one tree that counts CPU time. Trees overlap, so on a hybrid host only cpuacct is used."""
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        top = host.cgroupfs
+        v1 = [path for path in (top / "cpuacct", top / "cpu,cpuacct", top / "cpuacct,cpu") if path.is_dir()]
+        v1 += [top] if (top / "cpuacct.usage").exists() else []
+        self.version = 1 if v1 else 2
+        self.root = str(v1[0] if v1 else top / "unified" if (top / "unified").is_dir() else top)
+        self.controller = "cpuacct" if v1 else ""
+        self._counter = "/cpuacct.usage" if v1 else "/cpu.stat"
+        self._threads = "tasks" if v1 else "cgroup.threads"
+        # The other half is left for sockets and the store.
+        self._spare_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+
+    def hold(self, path: str) -> int | None:
+        """A descriptor for `cpu_us`, which makes it several times cheaper; None if none can be spared."""
+        if self._spare_descriptors > 0:
+            with contextlib.suppress(OSError):
+                held = os.open(self.root + path + self._counter, os.O_RDONLY)
+                self._spare_descriptors -= 1
+                return held
+        return None
+
+    def release(self, held: int) -> None:
+        os.close(held)
+        self._spare_descriptors += 1
+
+    def cpu_us(self, path: str, held: int | None) -> int | None:
+        """The time of a cgroup and all below it; None once it is gone."""
+        try:
+            if held is not None:
+                data = os.pread(held, 512, 0)
+            else:
+                with open(self.root + path + self._counter, "rb", buffering=0) as file:
+                    data = file.read(512)
+            if self.version == 1:
+                return int(data) // 1000
+            return int(data.partition(b"usage_usec ")[2].partition(b"\n")[0])
+        except (OSError, ValueError):
+            return None
+
+    def path_of(self, pid: int) -> str:
+        for line in procfs.read(f"{self.host.procfs}/{pid}/cgroup").split("\n"):
+            controllers, _, path = line.partition(":")[2].partition(":")
+            if self.controller in controllers.split(","):
+                return path.removesuffix(" (deleted)")
+        return ""
+
+    def pids(self, path: str, file: str = "cgroup.procs") -> Iterator[int]:
+        for directory, _, _ in itertools.islice(os.walk(self.root + path), MAX_DIRECTORIES):
+            # A process outside our PID namespace is listed as 0.
+            yield from filter(None, map(int, procfs.read(f"{directory}/{file}").split()))
+
+    def setting(self, path: str, file: str) -> str:
+        """A file such as `cpu.shares`. In version 1, each controller has a tree of its own."""
+        tree = self.root if self.version == 2 else f"{self.host.cgroupfs}/{file.partition('.')[0]}"
+        return procfs.read(f"{tree}{path}/{file}").strip()
+
+    def cpuset(self, path: str) -> frozenset[int]:
+        effective = "cpuset.cpus.effective" if self.version == 2 else "cpuset.effective_cpus"
+        return parse_cpu_list(self.setting(path, effective) or self.setting(path, "cpuset.cpus"))
+
+    def pinned_cpus(self, path: str) -> frozenset[int]:
+        """The CPUs that a job is confined to, by a cpuset or by affinity; none if it may run anywhere."""
+        online = parse_cpu_list(procfs.read(f"{self.host.sysfs}/devices/system/cpu/online"))
+        if (own := self.cpuset(path)) and own != online:
+            return own
+        # The kubelet pins a pod's containers, but neither the pod nor its sandbox.
+        children = next(os.walk(self.root + path), ("", [], []))[1][:MAX_DIRECTORIES]
+        inner = {self.cpuset(f"{path}/{child}") for child in children} - {online, frozenset()}
+        if inner and "kubepods" in path:
+            return frozenset().union(*inner)
+        # Threads, not processes: OpenMP binds each one to a core of its own.
+        allowed: set[int] = set()
+        for count, thread in enumerate(self.pids(path, self._threads)):
+            with contextlib.suppress(OSError):
+                allowed |= os.sched_getaffinity(thread)
+            if allowed >= online or count == MAX_THREADS:
+                return frozenset()
+        return frozenset(allowed)
+
+
+class Freezer(Hierarchy):
+    """Version 1's freezer tree: the only place for Slurm's jobs without `jobacct_gather/cgroup`.
+
+    It counts no time, so that of its processes is added up. The sum falls when a step ends."""
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self.root, self.controller, self._spare_descriptors = str(host.cgroupfs / "freezer"), "freezer", 0
+
+    def cpu_us(self, path: str, held: int | None) -> int | None:
+        if "/job_" not in path:
+            return None
+        stats = (procfs.stat(self.host.procfs, pid) for pid in self.pids(path))
+        return sum(stat.own_us + stat.reaped_us for stat in stats if stat)

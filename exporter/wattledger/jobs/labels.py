@@ -1,0 +1,53 @@
+"""Turns what schedulers and users call a job into label values."""
+
+import re
+import zlib
+from string import Template
+
+from msgspec.structs import asdict
+
+from wattledger.config.jobs import JobsConfig
+from wattledger.records import UNKNOWN, JobName
+
+MAX_LENGTH = 200
+_SURROGATES = re.compile("[\ud800-\udfff]")
+# Control characters, line separators, and the marks that reverse the text around them.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def clean(text: str) -> str:
+    """One line of valid text. A name that is cut ends in a checksum, so that two long names stay apart."""
+    text = _UNPRINTABLE.sub(" ", _SURROGATES.sub("\ufffd", text)).strip()
+    if len(text) > MAX_LENGTH:
+        return f"{text[: MAX_LENGTH - 9]}…{zlib.crc32(text.encode()):08x}"
+    return text
+
+
+class Labels:
+    def __init__(self, config: JobsConfig) -> None:
+        self._dropped = config.drop_labels
+        self._rules = [
+            (
+                {label: re.compile(pattern) for label, pattern in rule.match.given().items()},
+                {label: Template(value) for label, value in rule.set.given().items()},
+            )
+            for rule in config.relabel
+        ]
+
+    def apply(self, name: JobName) -> JobName:
+        labels = {label: clean(value) or UNKNOWN for label, value in asdict(name).items()}
+        if not clean(name.job_name):
+            labels["job_name"] = labels["job_id"]
+        for patterns, templates in self._rules:
+            matches = [pattern.fullmatch(labels[label]) for label, pattern in patterns.items()]
+            if all(matches):
+                values = labels | {k: v for match in matches if match for k, v in match.groupdict("").items()}
+                labels |= {
+                    label: clean(new.substitute(values)) or UNKNOWN for label, new in templates.items()
+                }
+        for label in self._dropped:
+            labels[label] = UNKNOWN
+        # Dashboards and rules know these names as the node's own entries.
+        if labels["job_name"] in ("_idle", "_system", "_other"):
+            labels["job_name"] += "_"
+        return JobName(**labels)

@@ -1,0 +1,59 @@
+"""Small reads of /proc and other kernel files, any of which may be gone by the time that we look."""
+
+import os
+import pwd
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from wattledger.records import UNKNOWN
+
+US_PER_JIFFY = 1_000_000 // os.sysconf("SC_CLK_TCK")
+
+
+def read(path: str, limit: int = 1 << 16) -> str:
+    """The start of a file, or nothing if it cannot be read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            data = b""
+            while len(data) < limit and (more := file.read(limit - len(data))):
+                data += more
+            return os.fsdecode(data)
+    except OSError:
+        return ""
+
+
+class Stat(NamedTuple):
+    parent: int
+    started_us: int
+    own_us: int
+    reaped_us: int
+    """The time of all descendants that ended and were waited for."""
+
+
+def stat(procfs: Path, pid: int) -> Stat | None:
+    # The command's name comes first, and may hold spaces and brackets.
+    fields = read(f"{procfs}/{pid}/stat", 1024).rpartition(")")[2].split()
+    if len(fields) < 20:
+        return None
+    user, system, reaped_user, reaped_system = (int(field) * US_PER_JIFFY for field in fields[11:15])
+    return Stat(int(fields[1]), int(fields[19]) * US_PER_JIFFY, user + system, reaped_user + reaped_system)
+
+
+def uid(procfs: Path, pid: int) -> int | None:
+    found = re.search(r"^Uid:\s+(\d+)", read(f"{procfs}/{pid}/status", 512), re.MULTILINE)
+    return int(found[1]) if found else None
+
+
+def command(procfs: Path, pid: int) -> str:
+    return read(f"{procfs}/{pid}/cmdline", 4096).replace("\0", " ").strip()
+
+
+def user_name(uid: int | None) -> str:
+    """May wait for a directory service, so it belongs in a look-up thread."""
+    if uid is None:
+        return UNKNOWN
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except (KeyError, OverflowError):
+        return str(uid)
