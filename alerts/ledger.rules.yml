@@ -1,0 +1,205 @@
+# wattledger's recording rules, written by `wattledger export`; docs/rules.md explains them.
+# Names that begin with `wattledger:` are private.
+groups:
+  - name: wattledger-ledger
+    interval: 1m
+    rules:
+      # Grams per metered kWh when there is no live intensity.
+      - record: wattledger:default_price
+        expr: |
+          topk by (cluster, node, grid_zone) (1, max by (cluster, node, grid_zone, basis) (label_replace(
+            label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_grid_default_grams_per_kwh[5m]),
+              "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+              "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
+            "basis", "$1", "origin", "(.+)")))
+          * on (cluster, node, grid_zone) group_left () max by (cluster, node, grid_zone) (label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_pue[5m]),
+            "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+            "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"))
+
+      # The price in force: the operator's fixed figure, else a live one, else the default.
+      - record: wattledger:price
+        labels: {account: grams}
+        expr: |
+          wattledger:default_price{basis="fixed"}
+          or on (cluster, node, grid_zone) label_replace(
+            max by (cluster, node, grid_zone) (label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_pue[5m]),
+              "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+              "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"))
+            * on (grid_zone) group_left () max by (grid_zone) (
+              wattledger_grid_intensity_grams_per_kwh
+              or on (grid_zone) last_over_time(wattledger_grid_intensity_grams_per_kwh[2h])
+            ), "basis", "live", "", "")
+          or on (cluster, node, grid_zone) wattledger:default_price
+
+      # Each epoch's meters: its kWh, their idle part, their modelled part and, where the collector has
+      # priced late minutes itself, its grams. `topk` keeps the newer row after `instance` has changed.
+      - record: wattledger:reading
+        expr: |
+          label_replace(max by (cluster, scheduler, job_id, job_name, team, user, grid_zone, node, epoch, meter) (label_replace(label_replace(label_replace(label_replace(topk by (epoch, meter) (1,
+            label_replace(sum without (component, share) (
+              last_over_time(wattledger_job_energy_joules_total[5m])
+            ), "meter", "kwh", "", "")
+            or label_replace(sum without (component, share) (
+              last_over_time(wattledger_job_energy_joules_total{share="idle"}[5m])
+            ), "meter", "idle_kwh", "", "")
+            or label_replace(sum without (component, share) (
+              last_over_time(wattledger_job_energy_joules_total[5m])
+              and on (job, instance, cluster, node, exported_node, component) (
+                last_over_time(wattledger_device_energy_joules_total{method="modelled"}[5m])
+                unless on (job, instance, cluster, node, exported_node, component) changes(wattledger_device_energy_joules_total{method!="modelled"}[5m]) > 0
+              )
+            ), "meter", "modelled_kwh", "", "")
+            or label_replace(
+              sum without (component, share) (last_over_time(wattledger_job_energy_joules_total{scheduler="dataflow"}[5m]))
+              * on (job, instance, cluster, node, exported_node, epoch) group_left ()
+                max by (job, instance, cluster, node, exported_node, epoch) (last_over_time(wattledger_job_mean_intensity_grams_per_kwh[5m]))
+              * on (job, instance, cluster, node, exported_node) group_left () max by (job, instance, cluster, node, exported_node) (last_over_time(wattledger_pue[5m])),
+              "meter", "grams", "", "")
+          ),
+            "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+            "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)")) / 3.6e6, "account", "$1", "meter", "(.+)")
+
+      # The books. One evaluation stores how far each meter has been read and every sum that depends on
+      # that, so a missed, late or failed evaluation only delays a booking. Never split this rule.
+      - record: wattledger:ledger
+        expr: |
+          sum by (cluster, scheduler, job_id, job_name, team, user, grid_zone, book, account, basis) (
+            # Each meter's growth since its watermark...
+            clamp_min(
+              max by (epoch, meter) (wattledger:reading and on (cluster, node, grid_zone) wattledger:price)
+              - on (epoch, meter) (
+                # A node that has just fallen back on a model has modelled nothing yet.
+                max by (epoch, meter) (
+                  wattledger:reading{meter="modelled_kwh"} and on (epoch) wattledger:ledger{book="seen", meter="kwh"}
+                  unless on (epoch) wattledger:ledger{book="seen", meter="modelled_kwh"}
+                )
+                or max by (epoch, meter) (last_over_time(wattledger:ledger{book="seen"}[6h]))
+                # With none, a young epoch counts from zero. An older one may have been booked before.
+                or max by (epoch, meter) (wattledger:reading) * on (epoch) group_left () (
+                  max by (epoch) (last_over_time(wattledger_job_start_time_seconds[5m]))
+                  <= bool scalar(clamp_min((last_over_time(wattledger:ledger{book="opened"}[6h]) or on () label_replace(vector(time()), "book", "opened", "", "")) - 180, time() - 21600 + 180))
+                )
+              ), 0)
+            # ...is posted to its job and its group...
+            * on (epoch, meter) group_right () (
+              label_replace(
+                wattledger:reading{meter="grams"} ^ 0 * on (cluster, node, grid_zone) group_left (basis) topk by (cluster, node, grid_zone) (1, wattledger:price) ^ 0
+                or on (epoch) wattledger:reading{meter="kwh"} ^ 0 * on (cluster, node, grid_zone) group_left (account, basis) topk by (cluster, node, grid_zone) (1, wattledger:price)
+                or wattledger:reading{meter!="grams"} ^ 0,
+                "book", "job", "", "")
+              or label_replace(max by (cluster, scheduler, team, user, grid_zone, epoch, meter, account, basis) (
+                wattledger:reading{meter="grams"} ^ 0 * on (cluster, node, grid_zone) group_left (basis) topk by (cluster, node, grid_zone) (1, wattledger:price) ^ 0
+                or on (epoch) wattledger:reading{meter="kwh"} ^ 0 * on (cluster, node, grid_zone) group_left (account, basis) topk by (cluster, node, grid_zone) (1, wattledger:price)
+                or wattledger:reading{meter!="grams"} ^ 0
+              ), "book", "group", "", "")
+            )
+            # ...on top of their balances. A job's book ends when its counters have gone.
+            or last_over_time(wattledger:ledger{book="job"}[6h])
+              and on (cluster, scheduler, job_id) wattledger:reading{meter="kwh"}
+            or last_over_time(wattledger:ledger{book="group"}[6h])
+          )
+          or label_replace(wattledger:reading and on (cluster, node, grid_zone) wattledger:price, "book", "seen", "", "")
+          or (last_over_time(wattledger:ledger{book="opened"}[6h]) or on () label_replace(vector(time()), "book", "opened", "", ""))
+
+      # When each book began. A job's id can return after its book has ended; this tells the two apart.
+      - record: wattledger:started
+        expr: |
+          max by (cluster, scheduler, job_id, job_name, team, user, grid_zone, book) (last_over_time(wattledger:started[6h]))
+          and on (cluster, scheduler, job_id, job_name, team, user, grid_zone, book) wattledger:ledger{book=~"job|group", account="kwh"}
+          or label_replace(floor(min by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (wattledger:ledger{book="seen", meter="kwh"} ^ 0 * on (epoch) group_left () max by (epoch) (last_over_time(wattledger_job_start_time_seconds[5m])))), "book", "job", "", "")
+          or label_replace(floor(min by (cluster, scheduler, team, user, grid_zone) (wattledger:ledger{book="seen", meter="kwh"} ^ 0 * on (epoch) group_left () max by (epoch) (last_over_time(wattledger_job_start_time_seconds[5m])))), "book", "group", "", "")
+
+      # A job's opening balance: what its counters show beyond its book.
+      - record: wattledger:opening
+        expr: |
+          max by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (
+            sum by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (wattledger:ledger{book="seen", meter="kwh"})
+            - on (cluster, scheduler, job_id, job_name, team, user, grid_zone) wattledger:ledger{book="job", account="kwh"} > 1e-6
+            or label_replace(last_over_time(wattledger:opening[6h]), "earlier", "yes", "", "")
+              and on (cluster, scheduler, job_id, job_name, team, user, grid_zone) wattledger:started{book="job"}
+          )
+
+      # The public names. First, every account of every job and group; no series of these two ever restarts.
+      - record: job:wattledger_booked:total
+        expr: |
+          max by (cluster, scheduler, job_id, job_name, team, user, grid_zone, account, basis) (
+            wattledger:ledger{book="job"}
+            or label_replace(wattledger:opening, "account", "opening_kwh", "", "")
+            or label_replace(wattledger:opening * on (cluster, scheduler, job_id, job_name, team, user, grid_zone) avg by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (
+              (wattledger:reading{meter="kwh"} and on (job_id) wattledger:opening) ^ 0
+              * on (cluster, node, grid_zone) group_left () max by (cluster, node, grid_zone) (wattledger:default_price)
+            ), "account", "opening_grams", "", "")
+            or label_replace(max by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (
+              wattledger:ledger{book="seen", meter="kwh"} ^ 0 * on (epoch) group_left () max by (epoch) (last_over_time(wattledger_job_start_time_seconds[5m]))
+              + on (epoch) group_left () max by (epoch) (last_over_time(wattledger_job_duration_seconds[5m]))
+            ) - on (cluster, scheduler, job_id, job_name, team, user, grid_zone) wattledger:started{book="job"}, "account", "seconds", "", "")
+          )
+          * on (cluster, scheduler, job_id, job_name, team, user, grid_zone) group_left (started) count_values without (book) ("started", wattledger:started{book="job"})
+      - record: group:wattledger_booked:total
+        expr: |
+          max by (cluster, scheduler, team, user, grid_zone, account, basis) (wattledger:ledger{book="group"})
+          * on (cluster, scheduler, team, user, grid_zone) group_left (started) count_values without (book) ("started", wattledger:started{book="group"})
+
+      - record: job:wattledger_energy_kwh:total
+        expr: sum by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (job:wattledger_booked:total{account=~"kwh|opening_kwh"})
+      - record: job:wattledger_carbon_grams:total
+        expr: sum by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (job:wattledger_booked:total{account=~"grams|opening_grams"})
+      - record: team:wattledger_energy_kwh:total
+        expr: sum by (team) (wattledger:ledger{book="group", account="kwh"})
+      - record: team:wattledger_carbon_grams:total
+        expr: sum by (team) (wattledger:ledger{book="group", account="grams"})
+      - record: user:wattledger_energy_kwh:total
+        expr: sum by (team, user) (wattledger:ledger{book="group", account="kwh"})
+      - record: user:wattledger_carbon_grams:total
+        expr: sum by (team, user) (wattledger:ledger{book="group", account="grams"})
+      - record: top:wattledger_carbon_grams:total
+        expr: topk(25, job:wattledger_carbon_grams:total{scheduler!="node"})
+
+      - record: job:wattledger_power_watts:rate
+        expr: sum by (cluster, scheduler, job_id, job_name, team, user, grid_zone) ((rate(wattledger:reading{meter="kwh"}[3m]))) * 3.6e6
+      - record: job:wattledger_carbon_grams:rate
+        expr: sum by (cluster, scheduler, job_id, job_name, team, user, grid_zone) ((rate(wattledger:reading{meter="kwh"}[3m])) * on (cluster, node, grid_zone) group_left () topk by (cluster, node, grid_zone) (1, wattledger:price))
+      - record: group:wattledger_power_watts:rate
+        expr: sum by (cluster, scheduler, team, user, grid_zone) (job:wattledger_power_watts:rate)
+      - record: group:wattledger_carbon_grams:rate
+        expr: sum by (cluster, scheduler, team, user, grid_zone) (job:wattledger_carbon_grams:rate)
+      - record: zone:wattledger_intensity_grams_per_kwh:avg
+        expr: |
+          avg by (grid_zone, basis) (wattledger:price / on (cluster, node, grid_zone) group_left () max by (cluster, node, grid_zone) (label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_pue[5m]),
+            "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+            "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)")))
+
+      - record: site:wattledger_opened_time_seconds:max
+        expr: max(wattledger:ledger{book="opened"})
+      - record: team:wattledger_gap_kwh:increase1h
+        expr: |
+          sum by (team) (
+            wattledger:opening - last_over_time(wattledger:opening[6h] offset 1h) or wattledger:opening
+          ) > 1e-3
+
+  # Sparse copies, for ranges of weeks.
+  - name: wattledger-copies
+    interval: 1h
+    rules:
+      # Each job's latest figures, once: `==` finds those that have been copied already.
+      - record: job:wattledger_booked:hourly
+        expr: |
+          last_over_time(job:wattledger_booked:total[6h])
+          unless last_over_time(job:wattledger_booked:total[6h]) == last_over_time(job:wattledger_booked:hourly[6h])
+      - record: group:wattledger_booked:hourly
+        expr: last_over_time(group:wattledger_booked:total[6h])
+      # Books older than a day, and when they began: what a range needs if its start is no longer stored.
+      - record: job:wattledger_booked:aged
+        expr: |
+          job:wattledger_booked:total and on (cluster, scheduler, job_id, job_name, team, user, grid_zone) wattledger:started{book="job"} < time() - 86400
+          or label_replace(
+            count_values without (book) ("started", wattledger:started{book="job"} < time() - 86400)
+            * on (cluster, scheduler, job_id, job_name, team, user, grid_zone) group_left () clamp_min(wattledger:started{book="job"}, scalar(max(wattledger:ledger{book="opened"}))),
+            "account", "start_seconds", "", "")
+      - record: group:wattledger_booked:aged
+        expr: |
+          group:wattledger_booked:total and on (cluster, scheduler, team, user, grid_zone) wattledger:started{book="group"} < time() - 86400
+          or label_replace(
+            count_values without (book) ("started", wattledger:started{book="group"} < time() - 86400)
+            * on (cluster, scheduler, team, user, grid_zone) group_left () clamp_min(wattledger:started{book="group"}, scalar(max(wattledger:ledger{book="opened"}))),
+            "account", "start_seconds", "", "")

@@ -1,0 +1,1 @@
+"""The Prometheus and Grafana side: its rules, its config, and running it on one machine."""

@@ -1,0 +1,42 @@
+"""Writes the bundled rules, runbooks and dashboards into a folder."""
+
+from pathlib import Path
+
+from wattledger.errors import UserError
+from wattledger.stack import rules
+
+LEDGER = "alerts/ledger.rules.yml"
+_PATTERNS = ("alerts/*.rules.yml", "alerts/runbooks/*.md", "dashboards/*.json")
+
+
+def export(
+    directory: Path,
+    memory_seconds: int = rules.DEFAULT_MEMORY_SECONDS,
+    interval_seconds: int = rules.DEFAULT_INTERVAL_SECONDS,
+) -> list[Path]:
+    """Replaces our own files under `directory`, leaves any others, and returns what it wrote."""
+    source = _bundle()
+    texts = {
+        path.relative_to(source).as_posix(): path.read_text(encoding="utf-8")
+        for pattern in _PATTERNS
+        for path in sorted(source.glob(pattern))
+    }
+    texts[LEDGER] = rules.render(memory_seconds, interval_seconds)
+    try:
+        return [_replace(directory / name, text) for name, text in texts.items()]
+    except OSError as error:
+        raise UserError(f"Cannot write {error.filename or directory}: {error.strerror}.") from None
+
+
+def _bundle() -> Path:
+    """A wheel carries the files inside the package; an editable install has them in its checkout."""
+    package = Path(__file__).parents[1]
+    return package / "bundled" if (package / "bundled").is_dir() else package.parents[1]
+
+
+def _replace(path: Path, text: str) -> Path:
+    """In one step, since Prometheus or Grafana may read the folder at any moment."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.new")
+    draft.write_text(text, encoding="utf-8")
+    return draft.replace(path)

@@ -1,0 +1,221 @@
+# The source of the recording rules. The first document names pieces of PromQL, and the second uses them
+# as <NAME>. rules.py adds the durations.
+JOB: cluster, scheduler, job_id, job_name, team, user, grid_zone
+GROUP: cluster, scheduler, team, user, grid_zone
+PLACE: cluster, node, grid_zone
+# One node as one scrape sees it.
+TARGET: job, instance, cluster, node, exported_node
+JOULES: wattledger_job_energy_joules_total
+DEVICES: wattledger_device_energy_joules_total
+# Where a scrape adds a label that we have too, ours becomes exported_*. <OWN> x <LABELS> takes ours back.
+OWN: label_replace(label_replace(label_replace(label_replace(
+LABELS: |-
+  ,
+    "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+    "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)")
+PUE: max by (<PLACE>) (<OWN>last_over_time(wattledger_pue[<RECENT>])<LABELS>)
+# A ruler that writes no stale markers shows two prices for a while after the basis has changed.
+PRICE: topk by (<PLACE>) (1, wattledger:price)
+PRICED: wattledger:reading and on (<PLACE>) wattledger:price
+STARTED: max by (epoch) (last_over_time(wattledger_job_start_time_seconds[<RECENT>]))
+EPOCH_STARTED: wattledger:ledger{book="seen", meter="kwh"} ^ 0 * on (epoch) group_left () <STARTED>
+KWH_PER_SECOND: (rate(wattledger:reading{meter="kwh"}[<RATE_WINDOW>]))
+OPENED_SECONDS: scalar(max(wattledger:ledger{book="opened"}))
+OPENED: (last_over_time(wattledger:ledger{book="opened"}[<MEMORY>]) or on () label_replace(vector(time()), "book", "opened", "", ""))
+# What one unit of growth on each meter adds to each account. x ^ 0 is 1 with the labels of x.
+POSTINGS: |-
+  wattledger:reading{meter="grams"} ^ 0 * on (<PLACE>) group_left (basis) <PRICE> ^ 0
+  or on (epoch) wattledger:reading{meter="kwh"} ^ 0 * on (<PLACE>) group_left (account, basis) <PRICE>
+  or wattledger:reading{meter!="grams"} ^ 0
+---
+# wattledger's recording rules, written by `wattledger export`; docs/rules.md explains them.
+# Names that begin with `wattledger:` are private.
+groups:
+  - name: wattledger-ledger
+    interval: <INTERVAL>
+    rules:
+      # Grams per metered kWh when there is no live intensity.
+      - record: wattledger:default_price
+        expr: |
+          topk by (<PLACE>) (1, max by (<PLACE>, basis) (label_replace(
+            <OWN>last_over_time(wattledger_grid_default_grams_per_kwh[<RECENT>])<LABELS>,
+            "basis", "$1", "origin", "(.+)")))
+          * on (<PLACE>) group_left () <PUE>
+
+      # The price in force: the operator's fixed figure, else a live one, else the default.
+      - record: wattledger:price
+        labels: {account: grams}
+        expr: |
+          wattledger:default_price{basis="fixed"}
+          or on (<PLACE>) label_replace(
+            <PUE>
+            * on (grid_zone) group_left () max by (grid_zone) (
+              wattledger_grid_intensity_grams_per_kwh
+              or on (grid_zone) last_over_time(wattledger_grid_intensity_grams_per_kwh[2h])
+            ), "basis", "live", "", "")
+          or on (<PLACE>) wattledger:default_price
+
+      # Each epoch's meters: its kWh, their idle part, their modelled part and, where the collector has
+      # priced late minutes itself, its grams. `topk` keeps the newer row after `instance` has changed.
+      - record: wattledger:reading
+        expr: |
+          label_replace(max by (<JOB>, node, epoch, meter) (<OWN>topk by (epoch, meter) (1,
+            label_replace(sum without (component, share) (
+              last_over_time(<JOULES>[<RECENT>])
+            ), "meter", "kwh", "", "")
+            or label_replace(sum without (component, share) (
+              last_over_time(<JOULES>{share="idle"}[<RECENT>])
+            ), "meter", "idle_kwh", "", "")
+            or label_replace(sum without (component, share) (
+              last_over_time(<JOULES>[<RECENT>])
+              and on (<TARGET>, component) (
+                last_over_time(<DEVICES>{method="modelled"}[<RECENT>])
+                unless on (<TARGET>, component) changes(<DEVICES>{method!="modelled"}[<RECENT>]) > 0
+              )
+            ), "meter", "modelled_kwh", "", "")
+            or label_replace(
+              sum without (component, share) (last_over_time(<JOULES>{scheduler="dataflow"}[<RECENT>]))
+              * on (<TARGET>, epoch) group_left ()
+                max by (<TARGET>, epoch) (last_over_time(wattledger_job_mean_intensity_grams_per_kwh[<RECENT>]))
+              * on (<TARGET>) group_left () max by (<TARGET>) (last_over_time(wattledger_pue[<RECENT>])),
+              "meter", "grams", "", "")
+          )<LABELS>) / 3.6e6, "account", "$1", "meter", "(.+)")
+
+      # The books. One evaluation stores how far each meter has been read and every sum that depends on
+      # that, so a missed, late or failed evaluation only delays a booking. Never split this rule.
+      - record: wattledger:ledger
+        expr: |
+          sum by (<JOB>, book, account, basis) (
+            # Each meter's growth since its watermark...
+            clamp_min(
+              max by (epoch, meter) (<PRICED>)
+              - on (epoch, meter) (
+                # A node that has just fallen back on a model has modelled nothing yet.
+                max by (epoch, meter) (
+                  wattledger:reading{meter="modelled_kwh"} and on (epoch) wattledger:ledger{book="seen", meter="kwh"}
+                  unless on (epoch) wattledger:ledger{book="seen", meter="modelled_kwh"}
+                )
+                or max by (epoch, meter) (last_over_time(wattledger:ledger{book="seen"}[<MEMORY>]))
+                # With none, a young epoch counts from zero. An older one may have been booked before.
+                or max by (epoch, meter) (wattledger:reading) * on (epoch) group_left () (
+                  <STARTED>
+                  <= bool scalar(clamp_min(<OPENED> - <GRACE_SECONDS>, time() - <MEMORY_SECONDS> + <GRACE_SECONDS>))
+                )
+              ), 0)
+            # ...is posted to its job and its group...
+            * on (epoch, meter) group_right () (
+              label_replace(
+                <POSTINGS>,
+                "book", "job", "", "")
+              or label_replace(max by (<GROUP>, epoch, meter, account, basis) (
+                <POSTINGS>
+              ), "book", "group", "", "")
+            )
+            # ...on top of their balances. A job's book ends when its counters have gone.
+            or last_over_time(wattledger:ledger{book="job"}[<MEMORY>])
+              and on (cluster, scheduler, job_id) wattledger:reading{meter="kwh"}
+            or last_over_time(wattledger:ledger{book="group"}[<MEMORY>])
+          )
+          or label_replace(<PRICED>, "book", "seen", "", "")
+          or <OPENED>
+
+      # When each book began. A job's id can return after its book has ended; this tells the two apart.
+      - record: wattledger:started
+        expr: |
+          max by (<JOB>, book) (last_over_time(wattledger:started[<MEMORY>]))
+          and on (<JOB>, book) wattledger:ledger{book=~"job|group", account="kwh"}
+          or label_replace(floor(min by (<JOB>) (<EPOCH_STARTED>)), "book", "job", "", "")
+          or label_replace(floor(min by (<GROUP>) (<EPOCH_STARTED>)), "book", "group", "", "")
+
+      # A job's opening balance: what its counters show beyond its book.
+      - record: wattledger:opening
+        expr: |
+          max by (<JOB>) (
+            sum by (<JOB>) (wattledger:ledger{book="seen", meter="kwh"})
+            - on (<JOB>) wattledger:ledger{book="job", account="kwh"} > 1e-6
+            or label_replace(last_over_time(wattledger:opening[<MEMORY>]), "earlier", "yes", "", "")
+              and on (<JOB>) wattledger:started{book="job"}
+          )
+
+      # The public names. First, every account of every job and group; no series of these two ever restarts.
+      - record: job:wattledger_booked:total
+        expr: |
+          max by (<JOB>, account, basis) (
+            wattledger:ledger{book="job"}
+            or label_replace(wattledger:opening, "account", "opening_kwh", "", "")
+            or label_replace(wattledger:opening * on (<JOB>) avg by (<JOB>) (
+              (wattledger:reading{meter="kwh"} and on (job_id) wattledger:opening) ^ 0
+              * on (<PLACE>) group_left () max by (<PLACE>) (wattledger:default_price)
+            ), "account", "opening_grams", "", "")
+            or label_replace(max by (<JOB>) (
+              <EPOCH_STARTED>
+              + on (epoch) group_left () max by (epoch) (last_over_time(wattledger_job_duration_seconds[<RECENT>]))
+            ) - on (<JOB>) wattledger:started{book="job"}, "account", "seconds", "", "")
+          )
+          * on (<JOB>) group_left (started) count_values without (book) ("started", wattledger:started{book="job"})
+      - record: group:wattledger_booked:total
+        expr: |
+          max by (<GROUP>, account, basis) (wattledger:ledger{book="group"})
+          * on (<GROUP>) group_left (started) count_values without (book) ("started", wattledger:started{book="group"})
+
+      - record: job:wattledger_energy_kwh:total
+        expr: sum by (<JOB>) (job:wattledger_booked:total{account=~"kwh|opening_kwh"})
+      - record: job:wattledger_carbon_grams:total
+        expr: sum by (<JOB>) (job:wattledger_booked:total{account=~"grams|opening_grams"})
+      - record: team:wattledger_energy_kwh:total
+        expr: sum by (team) (wattledger:ledger{book="group", account="kwh"})
+      - record: team:wattledger_carbon_grams:total
+        expr: sum by (team) (wattledger:ledger{book="group", account="grams"})
+      - record: user:wattledger_energy_kwh:total
+        expr: sum by (team, user) (wattledger:ledger{book="group", account="kwh"})
+      - record: user:wattledger_carbon_grams:total
+        expr: sum by (team, user) (wattledger:ledger{book="group", account="grams"})
+      - record: top:wattledger_carbon_grams:total
+        expr: topk(25, job:wattledger_carbon_grams:total{scheduler!="node"})
+
+      - record: job:wattledger_power_watts:rate
+        expr: sum by (<JOB>) (<KWH_PER_SECOND>) * 3.6e6
+      - record: job:wattledger_carbon_grams:rate
+        expr: sum by (<JOB>) (<KWH_PER_SECOND> * on (<PLACE>) group_left () <PRICE>)
+      - record: group:wattledger_power_watts:rate
+        expr: sum by (<GROUP>) (job:wattledger_power_watts:rate)
+      - record: group:wattledger_carbon_grams:rate
+        expr: sum by (<GROUP>) (job:wattledger_carbon_grams:rate)
+      - record: zone:wattledger_intensity_grams_per_kwh:avg
+        expr: |
+          avg by (grid_zone, basis) (wattledger:price / on (<PLACE>) group_left () <PUE>)
+
+      - record: site:wattledger_opened_time_seconds:max
+        expr: max(wattledger:ledger{book="opened"})
+      - record: team:wattledger_gap_kwh:increase1h
+        expr: |
+          sum by (team) (
+            wattledger:opening - last_over_time(wattledger:opening[<MEMORY>] offset 1h) or wattledger:opening
+          ) > 1e-3
+
+  # Sparse copies, for ranges of weeks.
+  - name: wattledger-copies
+    interval: <COPY_INTERVAL>
+    rules:
+      # Each job's latest figures, once: `==` finds those that have been copied already.
+      - record: job:wattledger_booked:hourly
+        expr: |
+          last_over_time(job:wattledger_booked:total[<MEMORY>])
+          unless last_over_time(job:wattledger_booked:total[<MEMORY>]) == last_over_time(job:wattledger_booked:hourly[<MEMORY>])
+      - record: group:wattledger_booked:hourly
+        expr: last_over_time(group:wattledger_booked:total[<MEMORY>])
+      # Books older than a day, and when they began: what a range needs if its start is no longer stored.
+      - record: job:wattledger_booked:aged
+        expr: |
+          job:wattledger_booked:total and on (<JOB>) wattledger:started{book="job"} < time() - 86400
+          or label_replace(
+            count_values without (book) ("started", wattledger:started{book="job"} < time() - 86400)
+            * on (<JOB>) group_left () clamp_min(wattledger:started{book="job"}, <OPENED_SECONDS>),
+            "account", "start_seconds", "", "")
+      - record: group:wattledger_booked:aged
+        expr: |
+          group:wattledger_booked:total and on (<GROUP>) wattledger:started{book="group"} < time() - 86400
+          or label_replace(
+            count_values without (book) ("started", wattledger:started{book="group"} < time() - 86400)
+            * on (<GROUP>) group_left () clamp_min(wattledger:started{book="group"}, <OPENED_SECONDS>),
+            "account", "start_seconds", "", "")

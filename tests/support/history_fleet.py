@@ -1,0 +1,159 @@
+"""Simulated exporters that keep the real ones' promises, and the truth about their jobs."""
+
+import dataclasses
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+HOUR = 3600
+DAY = 24 * HOUR
+START = 1_767_225_600  # 2026-01-01T00:00Z
+_HOLD_SECONDS = 600
+_JOB_LABELS = ("cluster", "scheduler", "job_id", "job_name", "team", "user", "grid_zone")
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """One run. Watts are constant, on each of its nodes. Give a `job_id` twice for a requeue."""
+
+    job_id: str
+    start: float
+    end: float
+    gpu_watts: float = 200.0
+    cpu_watts: float = 100.0
+    idle_share: float = 0.25
+    nodes: tuple[str, ...] = ("n1",)
+    job_name: str = "train"
+    team: str = "physics"
+    user: str = "ada"
+    scheduler: str = "slurm"
+    cluster: str = ""
+    grid_zone: str = "DE"
+    late: float = 0.0
+    """For Dataflow: its minutes arrive this many seconds late, with their mean intensity."""
+
+
+@dataclasses.dataclass
+class Fleet:
+    """A job that starts before `start` has been scraped by an earlier Prometheus."""
+
+    jobs: list[Job]
+    start: int = START
+    scrape_seconds: int = 60
+    pue: float = 1.2
+    default_intensity: float = 400.0
+    origin: str = "yearly"
+    intensity: Callable[[float], float | None] = lambda at: None
+    """The live intensity of every zone; None while there is none. It should step on whole minutes."""
+    modelled_nodes: frozenset[str] = frozenset()
+    """Their CPU energy is modelled; on a Dataflow node, all of it is."""
+    reachable: Callable[[str, float], bool] = lambda node, at: True
+    failed_scrapes: float = 0.0
+    target_labels: Callable[[str, float], dict] = lambda node, at: {}
+    """What the scrape adds or changes, such as `pod`, `team` or a new `instance`."""
+
+    def __post_init__(self):
+        self._random = random.Random(2)
+        self._waiting = defaultdict(list)
+        for number, job in sorted(enumerate(self.jobs), key=lambda pair: -pair[1].start):
+            for index, node in enumerate(job.nodes):
+                self._waiting[job.cluster, node, job.grid_zone].append((job, f"{number:x}-{index}"))
+        self._shown = defaultdict(dict)
+        self._held = Counter()
+        self._departed = defaultdict(Counter)
+
+    def kwh(self, start=-math.inf, end=math.inf, **labels):
+        """True energy between two times, of the jobs with these labels."""
+        return sum(_watts(job) * _overlap(job, start, end) for job in self._select(labels)) / 3.6e6
+
+    def grams(self, start=-math.inf, end=math.inf, **labels):
+        """True carbon, likewise."""
+        seconds = (_watts(job) * self._intensity_seconds(job, start, end) for job in self._select(labels))
+        return sum(seconds) * self.pue / 3.6e6
+
+    def _select(self, labels):
+        return [job for job in self.jobs if labels.items() <= vars(job).items()]
+
+    def _intensity_seconds(self, job, start, end):
+        total = 0.0
+        for minute in range(int(max(start, job.start)) // 60 * 60, math.ceil(min(end, job.end)), 60):
+            live = None if self.origin == "fixed" else self.intensity(minute)
+            seconds = _overlap(job, max(start, minute), min(end, minute + 60))
+            total += seconds * (self.default_intensity if live is None else live)
+        return total
+
+    def scrapes(self, after, until):
+        """Yields (target, time, {labels: value}). Scrapes fall one second before the rules' evaluations."""
+        step = self.scrape_seconds
+        for at in range(int((after + 1) // step + 1) * step - 1, int(until) + 1, step):
+            live = self.intensity(at)
+            zones = set() if live is None else {zone for _, _, zone in self._waiting}
+            name = "wattledger_grid_intensity_grams_per_kwh"
+            yield "grid", at, {_key(name, {"grid_zone": zone, "provider": "csv"}, {}): live for zone in zones}
+            for place in self._waiting:
+                node = place[1]
+                target = {"job": "wattledger", "instance": f"{node}:9877"} | self.target_labels(node, at)
+                up = self.reachable(node, at) and self._random.random() >= self.failed_scrapes
+                metrics = self._metrics(place, at) if up else ()
+                yield place, at, {_key(name, labels, target): value for name, labels, value in metrics}
+
+    def _metrics(self, place, at):
+        cluster, node, zone = place
+        here = {"cluster": cluster, "node": node}
+        yield "wattledger_pue", here | {"grid_zone": zone}, self.pue
+        default = here | {"grid_zone": zone, "origin": self.origin}
+        yield "wattledger_grid_default_grams_per_kwh", default, self.default_intensity
+        waiting, shown = self._waiting[place], self._shown[place]
+        while waiting and waiting[-1][0].start + waiting[-1][0].late < at:
+            job, epoch = waiting.pop()
+            shown[epoch] = job, job.start if job.start < self.start else at
+        devices = self._departed[place].copy()
+        for epoch, (job, first_scraped) in list(shown.items()):
+            seconds = _overlap(job, job.start, at - job.late)
+            joules = {"gpu": job.gpu_watts * seconds, "cpu": job.cpu_watts * seconds}
+            devices.update(joules)
+            yield from self._job_metrics(job, here | {"job_id": job.job_id, "epoch": epoch}, seconds, joules)
+            yield (
+                "wattledger_job_start_time_seconds",
+                here | {"job_id": job.job_id, "epoch": epoch},
+                first_scraped,
+            )
+            if at - job.late >= job.end:
+                self._held[epoch] += self.scrape_seconds
+                if self._held[epoch] >= _HOLD_SECONDS:
+                    del shown[epoch], self._held[epoch]
+                    self._departed[place].update(joules)
+        for component, joules in devices.items():
+            modelled = node.startswith("dataflow/") or (component == "cpu" and node in self.modelled_nodes)
+            device = {"component": component, "device": f"{component}-0"}
+            method = {"method": "modelled" if modelled else "counter"}
+            yield "wattledger_device_energy_joules_total", here | device | method, joules
+
+    def _job_metrics(self, job, epoch, seconds, joules):
+        labels = epoch | {name: getattr(job, name) for name in _JOB_LABELS}
+        for component, total in joules.items():
+            for share, part in ("idle", job.idle_share), ("active", 1 - job.idle_share):
+                if total * part:
+                    counter = labels | {"component": component, "share": share}
+                    yield "wattledger_job_energy_joules_total", counter, total * part
+        yield "wattledger_job_duration_seconds", epoch, seconds
+        if job.late:
+            mean = self._intensity_seconds(job, job.start, job.start + seconds) / seconds
+            yield "wattledger_job_mean_intensity_grams_per_kwh", epoch, mean
+
+
+def _watts(job):
+    return (job.gpu_watts + job.cpu_watts) * len(job.nodes)
+
+
+def _overlap(job, start, end):
+    return max(0, min(end, job.end) - max(start, job.start))
+
+
+def _key(name, labels, target):
+    """A scraped series: where names clash, Prometheus renames the exporter's label."""
+    own = {
+        f"exported_{label}" if label in target else label: value for label, value in labels.items() if value
+    }
+    return (("__name__", name), *own.items(), *target.items())
