@@ -1,7 +1,7 @@
 """What a source of joules is made of."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import ClassVar
 
@@ -70,11 +70,12 @@ class Source:
     slow_to_find: ClassVar[bool] = False
     slow_to_read: ClassVar[bool] = False
     """Calls that can block are made in threads: one for `find`, and one for each counter."""
+    rejected: int | None = None
+    """How many impossible readings it has given, for a source that judges them itself."""
 
     def __init__(self, host: Host, config: MetersConfig) -> None:
         self.host = host
         self.config = config
-        self.rejected: int | None = None
 
     def find(self) -> list[Counter]:
         """Called again from time to time. Raises `AbsentError` rather than return nothing."""
@@ -127,6 +128,39 @@ class NumberFile:
         descriptor, self._descriptor = self._descriptor, -1
         if descriptor >= 0:
             os.close(descriptor)
+
+
+class Integrated(Counter):
+    """A device that gives only its power, in a file of microwatts."""
+
+    def __init__(self, clock: Clock, device: Device, file: NumberFile, covers: frozenset[str]) -> None:
+        super().__init__(device, new_origin(), covers)
+        self._file = file
+        self._integral = Integral(clock, self.read_watts)
+
+    def read_uj(self) -> int:
+        return self._integral.read_uj()
+
+    def read_watts(self) -> float:
+        watts = self._file.read() / 1e6
+        if not 0 < watts <= self.device.max_watts:
+            raise OSError(f"{self._file.path}: an impossible reading")
+        return watts
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def gpu_watts(limit_watts: float) -> tuple[float, float]:
+    """A card's ceiling and usual idle power, from its power limit (0 if unknown)."""
+    limit_watts = limit_watts or 400
+    return max(4 * limit_watts, 1000), round(0.14 * limit_watts)
+
+
+def hwmons(sysfs: Path, name: str) -> Iterator[Path]:
+    """The folders of a hwmon driver. Older drivers keep their files one level down, in `device`."""
+    for hwmon in sorted(sysfs.glob("class/hwmon/hwmon*")):
+        yield from (folder for folder in (hwmon, hwmon / "device") if attribute(folder / "name") == name)
 
 
 def attribute(path: Path) -> str:

@@ -12,13 +12,11 @@ from wattledger.meters.base import (
     Source,
     Unreadable,
     attribute,
+    gpu_watts,
     new_origin,
 )
 from wattledger.meters.nvml_use import UseReader, optional
 from wattledger.records import Device, GpuUse
-
-IDLE_PART_OF_LIMIT = 0.14
-USUAL_LIMIT_WATTS = 400
 
 _LOAD_DRIVER = "Load NVIDIA's driver (`sudo modprobe nvidia`) until `nvidia-smi` works."
 _RESET = "Look for Xid errors in `dmesg`, then run `nvidia-smi --gpu-reset` or reboot."
@@ -50,9 +48,7 @@ class NvidiaGpu(Counter):
             self._integral = Integral(host.clock, self.read_watts)
         uuid = nvml.nvmlDeviceGetUUID(handle)
         minor = optional(nvml.nvmlDeviceGetMinorNumber, handle)
-        limit_watts = (
-            optional(nvml.nvmlDeviceGetPowerManagementLimit, handle) or 0
-        ) / 1000 or USUAL_LIMIT_WATTS
+        limit_mw = optional(nvml.nvmlDeviceGetPowerManagementLimit, handle) or 0
         is_module = "GH200" in self.model
         what = "the whole module, with its Grace CPU and memory" if is_module else "the card with its memory"
         how = "integrated from NVML's power readings" if self._integral else "from NVML's energy counter"
@@ -61,8 +57,7 @@ class NvidiaGpu(Counter):
             uuid,
             "integrated" if self._integral else "counter",
             f"{self.model} (GPU {index}): {what}, {how}",
-            max_watts=max(4 * limit_watts, 1000),
-            default_idle_watts=round(IDLE_PART_OF_LIMIT * limit_watts),
+            *gpu_watts(limit_mw / 1000),
             aliases=frozenset(
                 {uuid, f"nvidia-index:{index}", *([] if minor is None else [f"nvidia{minor}"])}
             ),

@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from wattledger.host import Host
 from wattledger.meters import cpu
 from wattledger.meters.base import AbsentError, Counter, MeterError, NumberFile, Source, attribute
 from wattledger.records import Device
@@ -17,8 +20,12 @@ IDLE_DRAM_WATTS_PER_THREAD = 0.1
 
 
 class _Zone(Counter):
-    def __init__(self, zone: Path, device: Device, origin: str, covers: frozenset[str]) -> None:
-        super().__init__(device, origin, covers)
+    def __init__(self, host: Host, zone: Path, device: Device, covers: frozenset[str]) -> None:
+        range_uj = int(attribute(zone / "max_energy_range_uj") or 0)
+        device = replace(
+            device, range_uj=range_uj, description=f"{device.description}, from its RAPL counter"
+        )
+        super().__init__(device, host.boot_id, covers)
         self._file = NumberFile(zone / "energy_uj")
         self.read_uj = self._file.read  # type: ignore[method-assign]  # one call fewer in a Monitor window
 
@@ -62,41 +69,27 @@ class Rapl(Source):
             if place in seen:
                 continue
             seen.add(place)
-            cpus = sockets.get(socket, frozenset())
+            cpus = whole = sockets.get(socket, frozenset())
             if die:
-                cpus = frozenset(n for n in cpus if cpu.topology(self.host, n, "die_id") == int(die))
-            yield self._package(zone, place, cpus, cpu.covering(socket))
+                cpus = frozenset(n for n in whole if cpu.topology(self.host, n, "die_id") == int(die))
+            share = len(cpus) / len(whole) if cpus else 1.0
+            threads = len(cpus) or 16
+            what = f"CPU socket {place}: cores, caches and any integrated graphics"
+            idle_watts = IDLE_PART_OF_TDP * self._tdp_watts(zone, threads, share)
+            device = Device("cpu", f"package-{place}", "counter", what, MAX_PACKAGE_WATTS, idle_watts)
+            yield _Zone(self.host, zone, replace(device, cpus=cpus, socket_share=share), cpu.covering(socket))
             for child in zones:
                 if names[child] == "dram" and child.name.startswith(f"{zone.name}:"):
-                    yield self._dram(child, place, cpus)
+                    what, idle_watts = f"The memory of socket {place}", IDLE_DRAM_WATTS_PER_THREAD * threads
+                    device = Device("dram", f"dram-{place}", "counter", what, MAX_DRAM_WATTS, idle_watts)
+                    yield _Zone(self.host, child, replace(device, cpus=cpus, socket_share=share), frozenset())
 
-    def _package(self, zone: Path, place: str, cpus: frozenset[int], covers: frozenset[str]) -> Counter:
-        tdp_watts = (
-            self.config.cpu_tdp_watts
+    def _tdp_watts(self, zone: Path, threads: int, share: float) -> float:
+        return (
+            (self.config.cpu_tdp_watts or 0) * share
             or int(attribute(zone / "constraint_0_max_power_uw") or 0) / 1e6
-            or cpu.guessed_tdp_watts(len(cpus) or 16)
+            or cpu.guessed_tdp_watts(threads)
         )
-        description = f"CPU socket {place}: cores, caches and any integrated graphics, from its RAPL counter"
-        idle_watts = IDLE_PART_OF_TDP * tdp_watts
-        device = Device(
-            "cpu",
-            f"package-{place}",
-            "counter",
-            description,
-            MAX_PACKAGE_WATTS,
-            idle_watts,
-            _range_uj(zone),
-            cpus,
-        )
-        return _Zone(zone, device, self.host.boot_id, covers)
-
-    def _dram(self, zone: Path, place: str, cpus: frozenset[int]) -> Counter:
-        description = f"The memory of socket {place}, from its RAPL counter"
-        idle_watts = IDLE_DRAM_WATTS_PER_THREAD * (len(cpus) or 16)
-        device = Device(
-            "dram", f"dram-{place}", "counter", description, MAX_DRAM_WATTS, idle_watts, _range_uj(zone), cpus
-        )
-        return _Zone(zone, device, self.host.boot_id, frozenset())
 
     def explain(self, error: Exception) -> MeterError:
         if isinstance(error, PermissionError):
@@ -107,7 +100,3 @@ class Rapl(Source):
                 "sudo chmod g+r /sys/class/powercap/*/energy_uj`.",
             )
         return super().explain(error)
-
-
-def _range_uj(zone: Path) -> int:
-    return int(attribute(zone / "max_energy_range_uj") or 0)

@@ -1,0 +1,24 @@
+"""The whole server's power, from its BMC."""
+
+from wattledger.meters.base import AbsentError, Counter, Source
+from wattledger.meters.server import ServerMeter
+
+
+class Redfish(Source):
+    name = "redfish"
+    remedy = "Check meters.redfish.url, and that this machine can reach its BMC."
+    rejected = 0
+    _meter: Counter | None = None
+
+    def find(self) -> list[Counter]:
+        settings = self.config.redfish
+        if not settings:
+            raise AbsentError(
+                "no BMC is configured", "On bare metal, set meters.redfish to count the whole server."
+            )
+        if not self._meter:
+            from wattledger.meters.bmc import Bmc  # TLS costs memory that most nodes need not spend
+
+            bmc = Bmc(settings, self.host.clock)
+            self._meter = ServerMeter(self, "the BMC's power reading", bmc.watts, settings.interval)
+        return [self._meter]

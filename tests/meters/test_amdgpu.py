@@ -1,0 +1,67 @@
+from tests.support.machine import set_number, write
+
+
+def gpus(node):
+    return {name: reading for name, reading in node.readings.items() if reading.device.component == "gpu"}
+
+
+def test_power_is_integrated_from_whichever_file_the_card_has(machine, meters):
+    machine.add_amd_gpu(100)
+    machine.add_amd_gpu(200, power_file="power1_input")
+    write(machine.sysfs / "bus/pci/devices/0000:c2:00.0", unique_id="8a1b2c3d4e5f6071")
+    node = meters(machine)
+    joules = node.tick(5)
+    assert {name: joules[name] for name in gpus(node)} == {
+        "amdgpu-0000:c1:00.0": 500,
+        "GPU-8a1b2c3d4e5f6071": 1000,
+    }
+    assert gpus(node)["GPU-8a1b2c3d4e5f6071"].device.aliases >= {"renderD129", "0000:c2:00.0", "amd-index:1"}
+
+
+def test_an_mi250x_is_one_meter_that_answers_for_both_dies(machine, meters):
+    for watts in (89, 0, 0, 93):
+        machine.add_amd_gpu(watts, device="0x740c")
+    node = meters(machine)
+    joules = node.tick(1)
+    cards = [
+        (joules[name], sorted(alias for alias in reading.device.aliases if alias.startswith("render")))
+        for name, reading in gpus(node).items()
+    ]
+    assert cards == [(89, ["renderD128", "renderD129"]), (93, ["renderD130", "renderD131"])]
+    assert not node.down
+
+
+def test_processes_are_weighed_by_the_compute_units_that_they_occupy(machine, meters):
+    machine.add_amd_gpu(300)
+    machine.add_amd_gpu(100)
+    write(machine.sysfs / "bus/pci/devices/0000:c1:00.0", gpu_busy_percent=80)
+    for pid, units in ((11, 60), (12, 20), (13, 0)):
+        process = write(machine.sysfs / f"class/kfd/kfd/proc/{pid}", vram_1000=4096, vram_1001=0)
+        write(process / "stats_1000", cu_occupancy=units)
+    busy, idle = (reading.use for reading in gpus(meters(machine)).values())
+    assert (busy.utilisation, busy.weights, busy.pids) == (0.8, {11: 60, 12: 20}, (11, 12, 13))
+    assert (idle.utilisation, idle.weights, idle.pids) == (0, {}, ())
+
+
+def test_graphics_inside_the_cpu_are_not_counted_again(machine, meters):
+    machine.add_amd_gpu(15, in1_label="vddnb")
+    assert not gpus(meters(machine))
+
+
+def test_an_mi300a_already_covers_its_cpu(machine, meters):
+    machine.add_rapl()
+    machine.add_amd_gpu(400, device="0x74a0")
+    assert "cpu" not in {reading.device.component for reading in meters(machine).readings.values()}
+
+
+def test_an_impossible_reading_is_a_fault_but_a_card_that_is_off_is_not(machine, meters):
+    power = machine.add_amd_gpu(100)
+    node = meters(machine)
+    for microwatts in (0, 65535_000_000):
+        set_number(power, microwatts)
+        node.tick()
+        assert node.down == {"amdgpu"}
+    write(machine.sysfs / "bus/pci/devices/0000:c1:00.0/power", runtime_status="suspended")
+    node.tick()
+    assert not node.down
+    assert node.joules["amdgpu-0000:c1:00.0"] == 0
