@@ -1,6 +1,7 @@
 """The plain types that pass between packages."""
 
-from typing import Literal
+from itertools import product
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -50,6 +51,8 @@ class Device(Struct, frozen=True, cache_hash=True):
     """For a GPU: its names to schedulers: `GPU-<uuid>`, `nvidia<minor>`, `nvidia-index:<n>`, `renderD<n>`."""
     whole_server: bool = False
     """A platform meter: its count includes every other device, and only the excess is booked."""
+    socket_share: float = 1.0
+    """How many sockets it stands for, by which a configured baseline is scaled: 0.5 for one of two dies."""
 
 
 class GpuSlice(Struct, frozen=True):
@@ -71,6 +74,9 @@ class GpuUse(Struct, frozen=True):
     pids: tuple[int, ...] = ()
     """Holders of a context, busy or not."""
     slices: tuple[GpuSlice, ...] = ()
+
+    def all_pids(self) -> set[int]:
+        return {*self.weights, *self.pids, *(pid for part in self.slices for pid in part.pids)}
 
 
 class Reading(Struct, frozen=True, gc=False):
@@ -131,3 +137,51 @@ class Tariff(Struct, frozen=True):
 
     def grams(self, kwh: float) -> float:
         return kwh * self.pue * self.grams_per_kwh
+
+
+SLOTS: tuple[tuple[Component, Share], ...] = tuple(product(get_args(Component), get_args(Share)))
+"""A job's energy is a row of microjoules, one for each of these."""
+
+
+def slot(component: Component, share: Share) -> int:
+    return SLOTS.index((component, share))
+
+
+class Counter(Struct, frozen=True, gc=False):
+    """Which device counter a figure belongs to."""
+
+    node: str
+    component: Component
+    device: str
+    method: Method
+
+
+class DeviceLine(Struct, frozen=True):
+    counter: Counter
+    energy_uj: int
+    idle_uj: int
+
+
+class JobLine(Struct, frozen=True, gc=False):
+    """One epoch, as stored."""
+
+    epoch: str
+    key: str
+    name: JobName
+    place: Place
+    energy_uj: tuple[int, ...]
+    """By `SLOTS`."""
+    start_time: float
+    duration_seconds: float
+    finished: bool
+    mean_grams_per_kwh: float | None
+    """The energy-weighted grid intensity, where each posting came with its own."""
+
+
+class Statement(Struct, frozen=True):
+    """What the books hold on disk, and so what may be published."""
+
+    devices: tuple[DeviceLine, ...] = ()
+    jobs: tuple[JobLine, ...] = ()
+    gap_seconds: dict[str, float] = {}
+    """Time for which energy could not be recovered, by reason."""

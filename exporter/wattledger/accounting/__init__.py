@@ -1,0 +1,1 @@
+"""From readings to stored joules: growth, idle baselines, attribution and the books."""

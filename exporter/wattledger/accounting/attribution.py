@@ -1,0 +1,91 @@
+"""Splits one tick's joules among jobs. Pure functions: no files, no clock."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+
+from wattledger.accounting.weights import IDLE, Weights, cpu_weights, gpu_weights
+from wattledger.records import SLOTS, UJ_PER_JOULE, Device, GpuUse, JobUse, slot
+
+K = TypeVar("K")
+
+
+class Span(Struct, frozen=True):
+    """What one device used since its last reading."""
+
+    device: Device
+    energy_uj: int
+    seconds: float
+    idle_watts: float
+    use: GpuUse | None = None
+
+
+class Allocation(Struct, frozen=True):
+    by_job: dict[str, list[int]]
+    """Microjoules by `SLOTS`, under each job's key and under `IDLE` and `SYSTEM`."""
+    idle_uj: dict[Device, int]
+
+
+def apportion(total: int, weights: Mapping[K, float]) -> Iterable[tuple[K, int]]:
+    """Whole parts that add up to `total` exactly. The weights must have a positive sum."""
+    whole = 0.0
+    for weight in weights.values():  # not sum(), which rounds differently from the running sum below
+        whole += weight
+    running = 0.0
+    given = 0
+    for key, weight in weights.items():
+        running += weight
+        upto = total if running == whole else min(total, int(total * (running / whole)))
+        yield key, upto - given
+        given = upto
+
+
+def attribute(
+    spans: Sequence[Span], jobs: Sequence[JobUse], owners: Mapping[int, str], busy_us: Mapping[int, int]
+) -> Allocation:
+    """`owners` gives the job key of each GPU process; `busy_us`, each logical CPU's work in the tick."""
+    by_job: dict[str, list[int]] = defaultdict(lambda: [0] * len(SLOTS))
+    idle_uj = {}
+    holders = [job for job in jobs if job.gpus]
+    sockets: dict[frozenset[int], Weights] = {}
+
+    for span in spans:
+        device = span.device
+        if device.component == "other":
+            continue
+        if device.component == "gpu":
+            weights = gpu_weights(device, span.use, holders, owners)
+        elif (known := sockets.get(device.cpus)) is not None:
+            weights = known
+        else:
+            weights = sockets[device.cpus] = cpu_weights(device.cpus, jobs, busy_us)
+        idle = idle_uj[device] = min(span.energy_uj, round(span.idle_watts * span.seconds * UJ_PER_JOULE))
+        for column, energy_uj, split in (
+            (slot(device.component, "idle"), idle, weights.idle),
+            (slot(device.component, "active"), span.energy_uj - idle, weights.active),
+        ):
+            if energy_uj:
+                for key, part in apportion(energy_uj, split):
+                    by_job[key][column] += part
+
+    for span in spans:
+        if span.device.component == "other":
+            idle_uj[span.device] = _share_other(span.energy_uj, by_job)
+    return Allocation(dict(by_job), idle_uj)
+
+
+def _share_other(energy_uj: int, by_job: dict[str, list[int]]) -> int:
+    """Fans and power supplies serve the components, so they follow them. Returns the idle part."""
+    idle, active = slot("other", "idle"), slot("other", "active")
+    weights: dict[tuple[str, int], float] = defaultdict(float)
+    for key, row in by_job.items():
+        for (component, share), part in zip(SLOTS, row, strict=True):
+            if part and component != "other":
+                weights[key, idle if share == "idle" else active] += part
+    idle_uj = 0
+    for (key, column), part in apportion(energy_uj, weights or {(IDLE, idle): 1}):
+        by_job[key][column] += part
+        idle_uj += part * (column == idle)
+    return idle_uj

@@ -1,0 +1,320 @@
+"""The books: every device's joules and every job's, in balance, and published only once stored."""
+
+import logging
+import os
+from collections.abc import Container, Mapping, Sequence
+from operator import add
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from wattledger.accounting.store import DamagedError, Store
+from wattledger.host import Clock
+from wattledger.records import (
+    SLOTS,
+    UNKNOWN,
+    Counter,
+    DeviceLine,
+    Health,
+    JobLine,
+    JobName,
+    Place,
+    Statement,
+)
+
+NAME_WAIT_SECONDS = 15.0
+# Ten minutes of being scraped, after the one scrape that may be counted from before the job ended.
+HOLD_SECONDS = 660.0
+MAX_FOLDED_TEAMS = 500
+OTHER = "_other"
+
+log = logging.getLogger("wattledger")
+
+
+class _Heading(Struct):
+    """The part of an account that seldom changes."""
+
+    key: str
+    name: JobName
+    place: Place
+    opened: float
+    published: bool
+    served: float | None = None
+    ended: float | None = None
+    """On the clock that runs only while we are scraped."""
+
+
+class _Balance(Struct, array_like=True):
+    energy_uj: tuple[int, ...] = (0,) * len(SLOTS)
+    period: tuple[float, float] | None = None
+    uj_times_intensity: float | None = None
+
+
+class _Account(Struct):
+    epoch: str
+    heading: _Heading
+    balance: _Balance
+
+
+class _Cover(Struct):
+    """Everything but the accounts."""
+
+    machine: dict[str, str]
+    devices: tuple[DeviceLine, ...] = ()
+    retired_uj: dict[str, int] = {}
+    """By component: the energy of jobs that have left the books."""
+    gap_seconds: dict[str, float] = {}
+    scraped_seconds: float = 0.0
+    saved: float = 0.0
+
+
+class Books:
+    """Post a period's energy to its devices and, equally, to its jobs; then `commit`."""
+
+    def __init__(self, path: Path, machine: dict[str, str], max_jobs: int, clock: Clock) -> None:
+        """`machine` holds facts that identify this machine; a file that denies one is another's."""
+        self._store = Store(path)
+        self._max_jobs = max_jobs
+        self._clock = clock
+        self._cover = _Cover(machine)
+        self._accounts: dict[str, _Account] = {}
+        self._changes: dict[str, object] = {}
+        self._folded: dict[str, str] = {}
+        self.marks: bytes | None = None
+        """The caller's JSON from the last commit before the books were opened: how far it had read."""
+        self.health = Health("books", "up", f"kept in {path}")
+        try:
+            self._load()
+        except BaseException:
+            self._store.close()
+            raise
+        self._cover.machine = machine
+        self._open = {a.heading.key: a for a in self._accounts.values() if a.heading.ended is None}
+        self._devices = {line.counter: line for line in self._cover.devices}
+        self.statement = self._statement()
+
+    def post_device(self, counter: Counter, energy_uj: int, idle_uj: int) -> None:
+        line = self._devices.get(counter) or DeviceLine(counter, 0, 0)
+        self._devices[counter] = DeviceLine(counter, line.energy_uj + energy_uj, line.idle_uj + idle_uj)
+
+    def post(
+        self,
+        key: str,
+        name: JobName,
+        place: Place,
+        energy_uj: Sequence[int],
+        period: tuple[float, float],
+        named: bool = True,
+        grams_per_kwh: float | None = None,
+    ) -> None:
+        """Add a row of `SLOTS`, used between two Unix times, to a job. An empty row only updates labels."""
+        account = self._open.get(key)
+        if account and (account.heading.place != place or (named and account.heading.name != name)):
+            account = self._relabel(account, name, place, named)
+        elif account and named and not account.heading.published:
+            self._amend(account).published = True
+        if not any(energy_uj):
+            return
+        account = account or self._account_for(key, name, place, named)
+        balance = account.balance
+        balance.energy_uj = tuple(map(add, balance.energy_uj, energy_uj))
+        first, last = balance.period or period
+        balance.period = min(first, period[0]), max(last, period[1])
+        if grams_per_kwh is not None:
+            balance.uj_times_intensity = (balance.uj_times_intensity or 0) + sum(energy_uj) * grams_per_kwh
+        self._changes[f"balance/{account.epoch}"] = balance
+
+    def post_gap(self, reason: str, seconds: float) -> None:
+        self._cover.gap_seconds[reason] = self._cover.gap_seconds.get(reason, 0) + seconds
+
+    def commit(
+        self, live: Container[str], scraped_seconds: float, marks: object, last: bool = False
+    ) -> Statement:
+        """Store the postings together with `marks`, and return what may be published.
+
+        Jobs whose keys are not in `live` are finished. `scraped_seconds` is how long we have been scraped
+        since the last commit. After a `last` commit nobody will wait for names. If the disk fails, the
+        postings are kept for the next commit and the statement stays as it was.
+        """
+        now = self._clock.unix()
+        self._cover.scraped_seconds += scraped_seconds
+        if scraped_seconds:
+            self._mark_served()
+        self._folded = {key: into for key, into in self._folded.items() if key in live}
+        folds = set(self._folded.values())
+        for account in list(self._accounts.values()):
+            heading = account.heading
+            if heading.ended is not None:
+                if self._cover.scraped_seconds - heading.ended >= HOLD_SECONDS:
+                    self._retire(account)
+            elif heading.key not in live and heading.key not in folds:
+                self._finish(account)
+            elif not heading.published and (last or abs(now - heading.opened) >= NAME_WAIT_SECONDS):
+                self._amend(account).published = True
+        self._cover.devices = tuple(self._devices.values())
+        self._cover.saved = now
+        self._changes |= {"cover": self._cover, "marks": marks}
+        if self._save():
+            self.statement = self._statement()
+        return self.statement
+
+    def close(self) -> None:
+        self._store.close()
+
+    def _account_for(self, key: str, name: JobName, place: Place, named: bool) -> _Account:
+        full = len(self._accounts) >= self._max_jobs and name.scheduler != "node"
+        if full or key in self._folded:
+            # A job stays folded for life: part of its energy under its own name would pass for the whole.
+            for team in (name.team, UNKNOWN):
+                into = f"{place.node}/{OTHER}/{team}"
+                if into in self._open or len(self._accounts) < self._max_jobs + MAX_FOLDED_TEAMS:
+                    break
+            self._folded[key] = into
+            fold = self._open.get(into)
+            if fold and fold.heading.place == place:
+                return fold
+            if fold:
+                self._finish(fold)
+            key, name, named = into, JobName(name.scheduler, into, OTHER, team), True
+        heading = _Heading(key, name, place, self._clock.unix(), named)
+        account = _Account(os.urandom(8).hex(), heading, _Balance())
+        self._accounts[account.epoch] = self._open[key] = account
+        self._amend(account)
+        return account
+
+    def _relabel(self, account: _Account, name: JobName, place: Place, named: bool) -> _Account | None:
+        if account.heading.published:
+            self._finish(account)
+            return None
+        heading = self._amend(account)
+        heading.name, heading.place, heading.published = name, place, named
+        return account
+
+    def _amend(self, account: _Account) -> _Heading:
+        self._changes[f"heading/{account.epoch}"] = account.heading
+        return account.heading
+
+    def _finish(self, account: _Account) -> None:
+        heading = self._amend(account)
+        heading.published, heading.ended = True, self._cover.scraped_seconds
+        del self._open[heading.key]
+
+    def _retire(self, account: _Account) -> None:
+        _add_by_component(self._cover.retired_uj, account.balance.energy_uj)
+        del self._accounts[account.epoch]
+        self._changes |= {f"heading/{account.epoch}": None, f"balance/{account.epoch}": None}
+
+    def _mark_served(self) -> None:
+        for line in self.statement.jobs:
+            account = self._accounts.get(line.epoch)
+            if account and account.heading.served is None:
+                self._amend(account).served = line.start_time
+
+    def _statement(self) -> Statement:
+        # Until its first scrape, a counter's start time moves with the clock.
+        now = round(self._clock.unix(), 3)
+        lines = []
+        for account in self._accounts.values():
+            heading, balance = account.heading, account.balance
+            if heading.published:
+                weighted = balance.uj_times_intensity
+                lines.append(
+                    JobLine(
+                        account.epoch,
+                        heading.key,
+                        heading.name,
+                        heading.place,
+                        balance.energy_uj,
+                        heading.served or now,
+                        balance.period[1] - balance.period[0] if balance.period else 0,
+                        heading.ended is not None,
+                        None if weighted is None else weighted / sum(balance.energy_uj),
+                    )
+                )
+        return Statement(self._cover.devices, tuple(lines), dict(self._cover.gap_seconds))
+
+    def _save(self) -> bool:
+        try:
+            try:
+                self._store.save(self._changes, self._cover)
+            except DamagedError as error:
+                # Memory holds everything, so nothing is lost.
+                for account in self._accounts.values():
+                    self._changes[f"balance/{account.epoch}"] = account.balance
+                    self._amend(account)
+                log.error("%s is damaged (%s); writing it anew", self._store.path, error)
+                self._store.set_aside()
+                self._store.save(self._changes, self._cover)
+        except (OSError, DamagedError) as error:
+            remedy = "Free some space or mend the disk. Counters stand still until then, and catch up after."
+            self.health = Health("books", "down", f"cannot write {self._store.path}: {error}", remedy)
+            return False
+        self._changes = {}
+        self.health = Health("books", "up", f"kept in {self._store.path}")
+        return True
+
+    def _load(self) -> None:
+        try:
+            rows = self._store.load()
+            if not rows:
+                return
+            cover, accounts = _decode(rows)
+        except (DamagedError, msgspec.DecodeError, KeyError) as error:
+            kept = self._store.set_aside()
+            log.error(
+                "%s is damaged (%s); kept as %s. Jobs go on in new epochs.", self._store.path, error, kept
+            )
+            self._salvage()
+            return
+        if self._is_ours(cover):
+            self._cover, self._accounts, self.marks = cover, accounts, rows.get("marks")
+        else:
+            kept = self._store.set_aside()
+            log.warning("%s is from another machine or node name; kept as %s", self._store.path, kept)
+
+    def _is_ours(self, cover: _Cover) -> bool:
+        return all(cover.machine.get(fact, value) == value for fact, value in self._cover.machine.items())
+
+    def _salvage(self) -> None:
+        """Device counters have no epoch, so they go on from the copy beside the database."""
+        try:
+            cover = msgspec.json.decode(self._store.note, type=_Cover)
+        except msgspec.DecodeError:
+            self.post_gap("lost_state", 1)  # for how long is not known
+            return
+        if self._is_ours(cover):
+            cover.retired_uj = _device_totals(cover.devices)
+            self._cover = cover
+            self.post_gap("lost_state", max(1, self._clock.unix() - cover.saved))
+
+
+def _decode(rows: Mapping[str, bytes]) -> tuple[_Cover, dict[str, _Account]]:
+    decode = msgspec.json.decode
+    cover = decode(rows["cover"], type=_Cover)
+    accounts = {}
+    job_totals = dict(cover.retired_uj)
+    for name, value in rows.items():
+        kind, _, epoch = name.partition("/")
+        if kind == "heading":
+            balance = decode(rows[f"balance/{epoch}"], type=_Balance)
+            accounts[epoch] = _Account(epoch, decode(value, type=_Heading), balance)
+            _add_by_component(job_totals, balance.energy_uj)
+    # SQLite has no checksums, but a changed digit unbalances the books.
+    if job_totals != _device_totals(cover.devices):
+        raise DamagedError("jobs and devices do not balance")
+    return cover, accounts
+
+
+def _add_by_component(totals: dict[str, int], energy_uj: Sequence[int]) -> None:
+    for (component, _), part in zip(SLOTS, energy_uj, strict=False):
+        if part:
+            totals[component] = totals.get(component, 0) + part
+
+
+def _device_totals(devices: Sequence[DeviceLine]) -> dict[str, int]:
+    totals: dict[str, int] = {}
+    for line in devices:
+        if line.energy_uj:
+            totals[line.counter.component] = totals.get(line.counter.component, 0) + line.energy_uj
+    return totals

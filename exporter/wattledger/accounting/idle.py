@@ -1,0 +1,94 @@
+"""Each device's idle power: configured, else calibrated, else learned from quiet periods, else a default."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from wattledger.config.schema import IdleConfig
+from wattledger.errors import UserError
+from wattledger.records import UJ_PER_JOULE, Device, GpuUse, IdleMethod
+
+WINDOW_SECONDS = 30.0
+WINDOWS_KEPT = 10
+CALIBRATION_FILE = "calibration.json"
+
+
+class Baseline(Struct, frozen=True, gc=False):
+    watts: float
+    method: IdleMethod
+
+
+def is_quiet(device: Device, use: GpuUse | None, busy_us: Mapping[int, int], seconds: float) -> bool:
+    """Whether nothing worked on the device for `seconds`, in which each CPU was busy for `busy_us`."""
+    if device.component == "gpu":
+        return use is not None and not use.utilisation and not use.all_pids()
+    cpus = device.cpus or busy_us.keys()
+    # Bounded in cores as well as in percent: 5 % of a large socket is a whole job.
+    return sum(busy_us.get(cpu, 0) for cpu in cpus) <= min(0.5, 0.05 * len(cpus)) * seconds * 1e6
+
+
+def read_calibration(state_dir: Path) -> dict[str, float]:
+    path = state_dir / CALIBRATION_FILE
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=dict[str, float])
+    except FileNotFoundError:
+        return {}
+    except (OSError, msgspec.DecodeError) as error:
+        raise UserError(f"cannot read {path}: {error}") from None
+
+
+def write_calibration(state_dir: Path, watts: Mapping[str, float]) -> None:
+    state_dir.mkdir(parents=True, exist_ok=True)
+    draft = state_dir / f"{CALIBRATION_FILE}.new"
+    draft.write_bytes(msgspec.json.format(msgspec.json.encode(watts)))
+    draft.replace(state_dir / CALIBRATION_FILE)
+
+
+class _Window(Struct):
+    energy_uj: int = 0
+    seconds: float = 0.0
+    quiet_seconds: float = 0.0
+
+
+class Baselines:
+    def __init__(
+        self,
+        config: IdleConfig,
+        calibrated: Mapping[str, float] | None = None,
+        learned: Mapping[str, list[float]] | None = None,
+    ) -> None:
+        self._configured = {"gpu": config.gpu_watts, "cpu": config.cpu_watts, "dram": config.dram_watts}
+        self.calibrated = calibrated or {}
+        self.learned = dict(learned or {})
+        """The mean power of each device's latest quiet windows."""
+        self._windows: dict[str, _Window] = {}
+
+    def of(self, device: Device) -> Baseline:
+        if (watts := self._configured.get(device.component)) is not None:
+            return Baseline(watts * device.socket_share, "configured")
+        if device.method != "modelled":  # a model knows its own idle power
+            if device.name in self.calibrated:
+                return Baseline(self.calibrated[device.name], "calibrated")
+            if device.name in self.learned:
+                # The least, since a device that is still hot from a job draws more.
+                return Baseline(min(self.learned[device.name]), "learned")
+        return Baseline(device.default_idle_watts, "default")
+
+    def observe(self, device: Device, energy_uj: int, seconds: float, quiet: bool) -> None:
+        if device.method == "modelled" or device.component == "other":
+            return
+        window = self._windows.setdefault(device.name, _Window())
+        window.energy_uj += energy_uj
+        window.seconds += seconds
+        window.quiet_seconds += seconds * quiet
+        if window.seconds < WINDOW_SECONDS:
+            return
+        del self._windows[device.name]
+        watts = window.energy_uj / UJ_PER_JOULE / window.seconds
+        history = self.learned.get(device.name, [])
+        # A busy window teaches only that the baseline is too high. One of no energy is a stuck counter.
+        too_high = watts < min(history, default=device.default_idle_watts)
+        if watts > 0 and (window.quiet_seconds == window.seconds or too_high):
+            self.learned[device.name] = [*history, round(watts, 3)][-WINDOWS_KEPT:]

@@ -1,0 +1,32 @@
+"""What a whole-server meter counts beyond the component meters."""
+
+from msgspec import structs
+
+from wattledger.accounting.attribution import Span
+
+# A BMC lags by seconds. A debt older than this is a meter that reads low, and must not eat later energy.
+_LAG_SECONDS = 120.0
+
+
+class Excess:
+    """A slow, averaging meter trails the components when load rises and leads them when it falls.
+
+    So a shortfall is carried as a debt and paid from later ticks: no tick is negative, and the sum is right.
+    """
+
+    def __init__(self, debt_uj: int = 0) -> None:
+        self.debt_uj = debt_uj
+
+    def net(self, spans: list[Span]) -> list[Span]:
+        """The same spans, with the platform's reduced to its excess."""
+        parts = [span for span in spans if not span.device.whole_server]
+        platform = next((span for span in spans if span.device.whole_server), None)
+        if platform is None:
+            return spans
+        uj_per_second = sum(span.energy_uj / span.seconds for span in parts if span.seconds)
+        excess_uj = platform.energy_uj - sum(span.energy_uj for span in parts) - self.debt_uj
+        # A part that is back from an outage brings energy that was booked as excess meanwhile.
+        late_uj = sum(span.energy_uj for span in parts if span.seconds > 2 * platform.seconds)
+        limit_uj = max(self.debt_uj, round(uj_per_second * _LAG_SECONDS)) + late_uj
+        self.debt_uj = min(max(0, -excess_uj), limit_uj)
+        return [*parts, structs.replace(platform, energy_uj=max(0, excess_uj))]

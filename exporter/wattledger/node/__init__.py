@@ -1,0 +1,1 @@
+"""The per-node exporter: read meters and jobs, attribute, store, publish."""

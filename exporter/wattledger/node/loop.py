@@ -1,0 +1,216 @@
+"""One tick: from the meters and the jobs to stored books."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+from msgspec import Struct
+
+from wattledger.accounting.attribution import Span, attribute
+from wattledger.accounting.books import Books
+from wattledger.accounting.growth import growth
+from wattledger.accounting.idle import Baselines, is_quiet, read_calibration
+from wattledger.accounting.platform import Excess
+from wattledger.accounting.weights import IDLE, SYSTEM
+from wattledger.config import Config
+from wattledger.errors import UserError
+from wattledger.grid import tariff
+from wattledger.host import Host
+from wattledger.meters import Meter
+from wattledger.node.reservations import Reservations
+from wattledger.node.view import DeviceView, View
+from wattledger.records import Counter, Health, Instant, JobName, JobUse, Place, Reading, Tariff
+
+
+class Tracker(Protocol):
+    def sample(self) -> list[JobUse]: ...
+    def owners(self, pids: Iterable[int]) -> dict[int, str]: ...
+    def marks(self) -> dict[str, int]: ...
+    def health(self) -> list[Health]: ...
+    def close(self) -> None: ...
+
+
+class _MeterMark(Struct, array_like=True):
+    counter: Counter
+    counter_uj: int
+    at: Instant
+    origin: str
+
+
+class _BootMarks(Struct):
+    """How far each counter had been read. All of them start again with the machine."""
+
+    boot_id: str
+    at: Instant
+    busy_us: dict[int, int]
+    meters: list[_MeterMark] = []
+    jobs: dict[str, int] | None = None
+    platform_debt_uj: int = 0
+
+
+class _Marks(Struct):
+    """Stored in the same transaction as the books, so that after a crash no joule is missed or read twice."""
+
+    boot: _BootMarks
+    learned_watts: dict[str, list[float]] = {}
+    tariffs: dict[str, Tariff] = {}
+
+
+class Node:
+    def __init__(
+        self,
+        config: Config,
+        host: Host,
+        name: str,
+        state_dir: Path,
+        open_meter: Callable[[], Meter],
+        open_tracker: Callable[[dict[str, int] | None], Tracker],
+    ) -> None:
+        self._host = host
+        self._state_dir = state_dir
+        self._tariff = tariff(config)
+        self.place = Place(name, config.cluster, self._tariff.grid_zone)
+        self._books = Books(state_dir / "node.db", _machine(name, host), config.max_jobs, host.clock)
+
+        fresh = _BootMarks(host.boot_id, host.clock.now(), host.cpu_busy_us())
+        marks = _Marks(fresh)
+        if self._books.marks:
+            with suppress(msgspec.DecodeError):  # without marks, we only take new baselines
+                marks = msgspec.json.decode(self._books.marks, type=_Marks)
+        if marks.boot.boot_id != host.boot_id:
+            self._books.post_gap("reboot", fresh.at.awake)
+            marks.boot = fresh
+        self._boot = marks.boot
+        self._meter_marks = {mark.counter: mark for mark in marks.boot.meters}
+        self._tariffs = marks.tariffs | {self._tariff.grid_zone: self._tariff}
+        self._baselines = Baselines(config.idle, learned=marks.learned_watts)
+        self._excess = Excess(marks.boot.platform_debt_uj)
+        self._reservations = Reservations()
+        self._rejected = 0
+        # New epochs at each boot, since a disk may have been restored from a snapshot in between.
+        self._own = {
+            share: (f"{share}/{host.boot_id}", JobName("node", f"{name}/{share}", share))
+            for share in (IDLE, SYSTEM)
+        }
+        self.meter = open_meter()
+        self.tracker = open_tracker(marks.boot.jobs)
+
+    def tick(self, scraped_seconds: float = 0.0, last: bool = False) -> View:
+        calibration = self._recalibrate()
+        readings = self.meter.read()
+        jobs = self.tracker.sample()
+        now, busy_total_us = self._host.clock.now(), self._host.cpu_busy_us()
+        seconds = now.awake - self._boot.at.awake
+        before = self._boot.busy_us
+        busy_us = {cpu: max(0, total - before.get(cpu, total)) for cpu, total in busy_total_us.items()}
+
+        spans = self._excess.net(self._spans(readings, busy_us, seconds))
+        owners = self.tracker.owners({pid for span in spans if span.use for pid in span.use.all_pids()})
+        allocation = attribute(spans, jobs, owners, busy_us)
+        for span in spans:
+            self._books.post_device(self._counter(span), span.energy_uj, allocation.idle_uj[span.device])
+        energy = self._post_jobs(jobs, allocation.by_job, seconds)
+
+        meter_marks = list(self._meter_marks.values())
+        self._boot = _BootMarks(
+            self._host.boot_id, now, busy_total_us, meter_marks, self.tracker.marks(), self._excess.debt_uj
+        )
+        marks = _Marks(self._boot, self._baselines.learned, self._tariffs)
+        statement = self._books.commit(energy, scraped_seconds, marks, last)
+        zones = {line.place.grid_zone for line in statement.jobs} | {self.place.grid_zone}
+        return View(
+            place=self.place,
+            tariff=self._tariff,
+            tariffs=[known for zone, known in self._tariffs.items() if zone in zones],
+            statement=statement,
+            devices=[DeviceView(span, self._baselines.of(span.device)) for span in spans],
+            seconds=seconds,
+            job_energy_uj=energy,
+            holds=self._reservations.update(spans, jobs, owners, now.awake),
+            health=[*self.meter.health(), *self.tracker.health(), self._books.health, calibration],
+            rejected=self.meter.rejected() | {"counters": self._rejected},
+        )
+
+    def close(self) -> None:
+        self.tracker.close()
+        self.meter.close()
+        self._books.close()
+
+    def _counter(self, of: Span | Reading) -> Counter:
+        return Counter(self.place.node, of.device.component, of.device.name, of.device.method)
+
+    def _recalibrate(self) -> Health:
+        try:
+            self._baselines.calibrated = read_calibration(self._state_dir)
+        except UserError as error:
+            return Health("calibration", "down", str(error), "Run `wattledger calibrate` again.")
+        return Health("calibration", "up" if self._baselines.calibrated else "absent")
+
+    def _spans(self, readings: list[Reading], busy_us: dict[int, int], seconds: float) -> list[Span]:
+        spans = []
+        gaps: dict[str, float] = {}
+        marks = {}
+        for reading in readings:
+            device, counter = reading.device, self._counter(reading)
+            mark = marks[counter] = _MeterMark(counter, reading.counter_uj, reading.at, reading.origin)
+            mark = self._meter_marks.pop(counter, mark)
+            grown = growth(Reading(device, mark.counter_uj, mark.at, mark.origin), reading)
+            if grown.gap:
+                gaps[grown.gap] = max(gaps.get(grown.gap, 0), grown.seconds)
+                self._rejected += grown.gap == "jump"
+            else:
+                quiet = is_quiet(device, reading.use, busy_us, seconds)
+                self._baselines.observe(device, grown.energy_uj, grown.seconds, quiet)
+            # A platform meter that missed this time must not run up a debt to the parts that did not.
+            if not (device.whole_server and (grown.gap or not grown.seconds)):
+                idle_watts = self._baselines.of(device).watts
+                spans.append(Span(device, grown.energy_uj, grown.seconds, idle_watts, reading.use))
+        for reason, gap_seconds in gaps.items():
+            self._books.post_gap(reason, gap_seconds)
+        # A silent device keeps its mark and catches up later, unless something else has stood in for it.
+        silent = {
+            counter: mark for counter, mark in self._meter_marks.items() if not _replaced(counter, marks)
+        }
+        self._meter_marks = silent | marks
+        return spans
+
+    def _post_jobs(
+        self, jobs: list[JobUse], by_job: dict[str, list[int]], seconds: float
+    ) -> dict[str, list[int]]:
+        """Returns each live key's row."""
+        now = self._host.clock.unix()
+        rows = {}
+        for job in jobs:
+            row = rows[job.key] = by_job.pop(job.key, [])
+            self._books.post(
+                job.key, job.name, self.place, row, (now - seconds * job.presence, now), job.named
+            )
+        for share, (key, name) in self._own.items():
+            row = rows[key] = by_job.pop(share, [])
+            self._books.post(key, name, self.place, row, (now - seconds, now))
+        for row in by_job.values():  # a GPU process whose job began after the jobs were sampled
+            self._books.post(*self._own[SYSTEM], self.place, row, (now - seconds, now))
+        return rows
+
+
+def _replaced(silent: Counter, read: Iterable[Counter]) -> bool:
+    return any(
+        other.component == silent.component
+        and other.method != silent.method
+        and (other.device == silent.device or other.component != "gpu")
+        for other in read
+    )
+
+
+def _machine(node_name: str, host: Host) -> dict[str, str]:
+    facts = {"node": node_name}
+    for fact, path in (
+        ("machine_id", "/etc/machine-id"),
+        ("board", host.sysfs / "class/dmi/id/product_uuid"),
+    ):
+        with suppress(OSError):
+            if value := Path(path).read_text().strip():
+                facts[fact] = value
+    return facts

@@ -1,0 +1,86 @@
+"""Runs a node's loop and serves what it publishes."""
+
+import logging
+import signal
+import time
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from wattledger.config import Config
+from wattledger.health import HealthLog
+from wattledger.host import Clock, Host
+from wattledger.jobs import JobTracker
+from wattledger.meters import open_meters
+from wattledger.node import status
+from wattledger.node.loop import Node
+from wattledger.node.metrics import NodeFamilies
+from wattledger.node.view import View
+from wattledger.serve.security import Security
+from wattledger.serve.server import Server
+from wattledger.serve.service import Signals, notify_systemd, start_logging
+from wattledger.serve.site import Site
+
+# A preempted VM gets 30 s of notice, and Kubernetes allows as much by default.
+DRAIN_SECONDS = 20.0
+
+log = logging.getLogger("wattledger")
+
+
+class Exporter:
+    """A node and its web site."""
+
+    def __init__(self, node: Node, config: Config, address: str, security: Security, interval: float) -> None:
+        self._node = node
+        self._families = NodeFamilies(config, node.place.node)
+        self._health = HealthLog()
+        self._site = Site(Clock(), stale_seconds=60 + 3 * interval)
+        server = Server(address, self._site, security)
+        server.start()
+        log.info("node %s is serving on %s", node.place.node, server.url)
+
+    def tick(self, last: bool = False) -> View:
+        view = self._node.tick(self._site.take_scraped_seconds(), last)
+        self._health.update(view.health)
+        self._site.publish(partial(self._families, view), partial(status.render, view))
+        return view
+
+    def drain(self, signals: Signals) -> None:
+        """This machine may never come back, so keep counting until one more scrape, if one is due."""
+        deadline = time.monotonic() + min(DRAIN_SECONDS, 1.5 * (self._site.scrape_period() or 0))
+        while (left := deadline - time.monotonic()) > 0 and not signals.wait(0):
+            if self._site.scraped.wait(min(1, left)):
+                time.sleep(0.2)  # for the reply to leave
+                return
+            self.tick(last=True)
+
+
+def run(
+    config: Config,
+    host: Host,
+    name: str,
+    state_dir: Path,
+    address: str,
+    web_config: Path | None,
+    interval: float,
+) -> None:
+    start_logging()
+    signals = Signals()
+    security = Security(web_config)
+    meter = partial(open_meters, host, config.meters)
+    tracker = partial(JobTracker, host, config.jobs, name)
+    with closing(Node(config, host, name, state_dir, meter, tracker)) as node:
+        exporter = Exporter(node, config, address, security, interval)
+        due = time.monotonic()
+        while True:
+            exporter.tick()
+            notify_systemd("READY=1\nWATCHDOG=1")
+            due = max(due + interval, time.monotonic() + interval / 2)
+            while (received := signals.wait(due - time.monotonic())) == signal.SIGHUP:
+                log.info("the node reads its config only at start; a restart loses nothing")
+            if received:
+                break
+        notify_systemd("STOPPING=1")
+        exporter.tick(last=True)
+        if received == signal.SIGTERM:
+            exporter.drain(signals)

@@ -1,0 +1,50 @@
+"""For how long each reserved GPU has gone unused by the job that holds it."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from wattledger.accounting.attribution import Span
+from wattledger.accounting.weights import gpu_split, held
+from wattledger.records import GpuUse, JobName, JobUse
+
+
+class Hold(Struct, frozen=True):
+    device: str
+    job: JobName
+    unused_seconds: float
+
+
+class Reservations:
+    def __init__(self) -> None:
+        self._last_used: dict[tuple[str, str], float] = {}
+
+    def update(
+        self, spans: Sequence[Span], jobs: Sequence[JobUse], owners: Mapping[int, str], now: float
+    ) -> list[Hold]:
+        holders = [job for job in jobs if job.gpus and job.named]
+        names = {job.key: job.name for job in holders}
+        last_used = {}
+        for span in spans:
+            if holders and span.use:
+                aliases = span.device.aliases.union(*(part.aliases for part in span.use.slices))
+                for key in held(aliases, holders):
+                    pair = span.device.name, key
+                    last_used[pair] = (
+                        now if _is_using(key, span.use, owners) else self._last_used.get(pair, now)
+                    )
+        self._last_used = last_used
+        # Two pods of one job may share a card, and must make one series.
+        latest: dict[tuple[str, JobName], float] = {}
+        for (device, key), time in last_used.items():
+            latest[device, names[key]] = max(time, latest.get((device, names[key]), time))
+        return [Hold(device, name, now - time) for (device, name), time in latest.items()]
+
+
+def _is_using(key: str, use: GpuUse, owners: Mapping[int, str]) -> bool:
+    """Where the evidence cannot tell, the holder has the benefit of the doubt."""
+    if gpu_split(use) == "use":
+        return any(owners.get(pid, key) == key for pid, weight in use.weights.items() if weight)
+    if use.utilisation is not None:
+        return use.utilisation > 0
+    return any(owners.get(pid, key) == key for pid in use.all_pids())

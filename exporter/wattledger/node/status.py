@@ -1,0 +1,77 @@
+"""The node's status page."""
+
+from heapq import nlargest
+
+from wattledger import units
+from wattledger.accounting.weights import IDLE, SYSTEM, gpu_split
+from wattledger.node.view import DeviceView, View, coverage, describe_tariff
+from wattledger.records import UJ_PER_JOULE, UJ_PER_KWH, UNKNOWN, JobLine
+from wattledger.serve import page
+
+MAX_ROWS = 200
+SIMULATED = "simulated"
+_OWN = {IDLE: "idle power that no job reserved", SYSTEM: "work outside any job"}
+
+
+def render(view: View) -> str:
+    jobs = view.statement.jobs
+    total_kwh = sum(line.energy_uj for line in view.statement.devices) / UJ_PER_KWH
+    watts = [watts for device in view.devices if (watts := device.watts) is not None]
+    covers, leaves_out = coverage(device.span.device for device in view.devices)
+    running = sum(not job.finished and job.name.scheduler != "node" for job in jobs)
+    shown = nlargest(MAX_ROWS, jobs, key=lambda job: (not job.finished, sum(job.energy_uj)))
+    largest_uj = max((sum(job.energy_uj) for job in shown), default=1)
+    simulated = [page.notice("This node and its jobs are simulated.")] * (view.place.cluster == SIMULATED)
+    return page.page(
+        view.place.node,
+        *simulated,
+        page.tiles(
+            ("Power now", units.watts(sum(watts)) if watts else "…", covers),
+            ("Energy", units.kwh(total_kwh), "since the books opened"),
+            ("Carbon", f"{units.grams(view.tariff.grams(total_kwh))} CO2e", describe_tariff(view.tariff)),
+            ("Jobs running", str(running), f"and {sum(job.finished for job in jobs)} just finished"),
+        ),
+        page.table(
+            "Jobs",
+            ("Job", "Team", "User", "State", ">Power", ">Energy", ">CO2e"),
+            [_job_row(job, view, largest_uj) for job in shown],
+            f"The {MAX_ROWS} largest of {len(jobs):,}, running jobs first." if len(jobs) > MAX_ROWS else "",
+        ),
+        page.table(
+            "Meters",
+            ("Device", "Read by", ">Power", ">Idle baseline"),
+            map(_device_row, view.devices),
+            f"Left out: {leaves_out}." if leaves_out else "",
+        ),
+        page.sources(view.health),
+    )
+
+
+def _job_row(job: JobLine, view: View, largest_uj: int) -> list[str]:
+    name, energy_uj = job.name, sum(job.energy_uj)
+    kwh = energy_uj / UJ_PER_KWH
+    tick_joules = sum(view.job_energy_uj.get(job.key, ())) / UJ_PER_JOULE
+    return [
+        page.noted(
+            name.job_name,
+            _OWN[name.job_name] if name.scheduler == "node" else f"{name.scheduler} {name.job_id}",
+        ),
+        *("" if label == UNKNOWN else label for label in (name.team, name.user)),
+        page.badge("finished") if job.finished else page.badge("running", "good"),
+        "" if job.finished or not view.seconds else units.watts(tick_joules / view.seconds),
+        page.bar(energy_uj / largest_uj, units.kwh(kwh)),
+        units.grams(view.tariff.grams(kwh)),
+    ]
+
+
+def _device_row(view: DeviceView) -> list[str]:
+    device = view.span.device
+    by_slice = "; split among jobs by MIG slice size" * (gpu_split(view.span.use) == "slice")
+    return [
+        page.noted(device.name, device.description + by_slice),
+        page.badge(device.method, "warn" if device.method == "modelled" else "good"),
+        "…" if view.watts is None else units.watts(view.watts),
+        ""
+        if device.component == "other"
+        else page.noted(units.watts(view.baseline.watts), view.baseline.method),
+    ]

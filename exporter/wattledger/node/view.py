@@ -1,0 +1,61 @@
+"""What one tick leaves for the metrics and the status page. Nothing in it changes afterwards."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from wattledger.accounting.attribution import Span
+from wattledger.accounting.idle import Baseline
+from wattledger.node.reservations import Hold
+from wattledger.records import UJ_PER_JOULE, Device, Health, Place, Statement, Tariff
+
+
+class DeviceView(Struct, frozen=True):
+    span: Span
+    baseline: Baseline
+
+    @property
+    def watts(self) -> float | None:
+        return self.span.energy_uj / UJ_PER_JOULE / self.span.seconds if self.span.seconds else None
+
+
+class View(Struct, frozen=True):
+    place: Place
+    tariff: Tariff
+    tariffs: list[Tariff]
+    """Also those of earlier zones, while a finished job still carries one."""
+    statement: Statement
+    devices: list[DeviceView]
+    seconds: float
+    job_energy_uj: dict[str, list[int]]
+    """In this tick, by job key."""
+    holds: list[Hold]
+    health: list[Health]
+    rejected: dict[str, int]
+
+
+def coverage(devices: Iterable[Device]) -> tuple[str, str]:
+    """What a node's figure covers and what it leaves out, in words."""
+    devices = list(devices)
+    components = {device.component for device in devices}
+    if any(device.whole_server for device in devices):
+        return "the whole server", ""
+    gpus = ", GPUs" if "gpu" in components else ""
+    if any(device.name == "vm" for device in devices):
+        return f"this VM's share of its server (modelled){gpus}", "network storage and other cloud services"
+    names = {"gpu": "GPUs", "cpu": "CPU", "dram": "memory", "other": "a fixed overhead"}
+    modelled = {device.component for device in devices if device.method == "modelled"}
+    covered = [
+        name + " (modelled)" * (part in modelled) for part, name in names.items() if part in components
+    ]
+    left_out = "memory, " * ("dram" not in components) + "fans, power-supply losses, disks and network"
+    return ", ".join(covered) or "nothing", "" if "other" in components else left_out
+
+
+def describe_tariff(tariff: Tariff) -> str:
+    origin = {
+        "fixed": "fixed in the config",
+        "yearly": f"the yearly mean for {tariff.grid_zone}",
+        "guess": "the world average, since no grid zone is set",
+    }[tariff.origin]
+    return f"{tariff.grams_per_kwh:g} g/kWh, {origin}; PUE {tariff.pue:g}"

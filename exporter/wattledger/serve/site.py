@@ -1,0 +1,101 @@
+"""What a server shows: its loop's last snapshot. No request reads a meter or changes a value."""
+
+import gzip
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+
+from msgspec import Struct
+
+from wattledger.host import Clock
+from wattledger.serve.exposition import Family, render
+
+TEXT = "text/plain; charset=utf-8"
+_PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"
+_OPENMETRICS = "application/openmetrics-text; version=1.0.0; charset=utf-8"
+# A longer pause between scrapes may be an outage, which must not count as time in which a job was seen.
+_LONGEST_SCRAPE_SECONDS = 60.0
+
+
+class Reply(Struct, frozen=True):
+    status: int
+    body: bytes
+    content_type: str = TEXT
+    headers: dict[str, str] = {}
+
+
+class _Snapshot(Struct):
+    families: Callable[[], Iterable[Family]]
+    page: Callable[[], str]
+    made: float
+    replies: dict[object, Reply] = {}
+
+
+class Site:
+    def __init__(self, clock: Clock, stale_seconds: float) -> None:
+        """The site is unhealthy once its loop has published nothing for `stale_seconds`."""
+        self._clock = clock
+        self._stale_seconds = stale_seconds
+        self._started = clock.now().awake
+        self._snapshot: _Snapshot | None = None
+        self._lock = threading.Lock()
+        self._scrapes: deque[float] = deque(maxlen=5)
+        self._scraped_seconds = 0.0
+        self.scraped = threading.Event()
+        """Set once the present snapshot has been scraped."""
+
+    def publish(self, families: Callable[[], Iterable[Family]], page: Callable[[], str]) -> None:
+        """Both are called only if someone asks, one at a time, so they must read nothing that changes."""
+        with self._lock:
+            self._snapshot = _Snapshot(families, page, self._clock.now().awake)
+            self.scraped.clear()
+
+    def take_scraped_seconds(self) -> float:
+        """For how long we have been scraped since the last call."""
+        with self._lock:
+            seconds, self._scraped_seconds = self._scraped_seconds, 0.0
+        return seconds
+
+    def scrape_period(self) -> float | None:
+        """The time between scrapes, or None if nobody is scraping."""
+        with self._lock:
+            times = list(self._scrapes)
+        period = max((later - earlier for earlier, later in pairwise(times)), default=0)
+        return period if period and self._clock.now().awake - times[-1] < 2 * period + 1 else None
+
+    def answer(self, path: str, accept: str = "", accept_encoding: str = "") -> Reply:
+        now = self._clock.now().awake
+        if path == "/-/healthy":
+            age = now - (self._snapshot.made if self._snapshot else self._started)
+            return Reply(200, b"OK\n") if age < self._stale_seconds else Reply(503, b"The loop is stuck.\n")
+        if path not in ("/", "/metrics", "/-/ready"):
+            return Reply(404, b"Not found. Try / or /metrics.\n")
+        with self._lock:
+            snapshot = self._snapshot
+            if snapshot is None:
+                return Reply(503, b"Starting.\n")
+            if path == "/-/ready":
+                return Reply(200, b"OK\n")
+            if path == "/":
+                return snapshot.replies.get(path) or snapshot.replies.setdefault(path, _page(snapshot))
+            form = "application/openmetrics-text" in accept, "gzip" in accept_encoding
+            reply = snapshot.replies.get(form) or snapshot.replies.setdefault(form, _metrics(snapshot, *form))
+            pause = now - (self._scrapes[-1] if self._scrapes else self._started)
+            self._scraped_seconds += min(max(pause, 1e-6), _LONGEST_SCRAPE_SECONDS)
+            self._scrapes.append(now)
+            self.scraped.set()
+            return reply
+
+
+def _metrics(snapshot: _Snapshot, openmetrics: bool, compress: bool) -> Reply:
+    body = render(snapshot.families(), openmetrics)
+    content_type = _OPENMETRICS if openmetrics else _PROMETHEUS
+    if compress:
+        return Reply(200, gzip.compress(body, 1), content_type, {"Content-Encoding": "gzip"})
+    return Reply(200, body, content_type)
+
+
+def _page(snapshot: _Snapshot) -> Reply:
+    policy = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:"}
+    return Reply(200, snapshot.page().encode(errors="replace"), "text/html; charset=utf-8", policy)

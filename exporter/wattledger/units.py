@@ -1,0 +1,30 @@
+"""Figures as people read them."""
+
+
+def _scaled(value: float, *units: tuple[float, str]) -> str:
+    """Three significant digits in the largest unit that the value fills; `units` run from large to small."""
+    size, unit = next((pair for pair in units if abs(value) >= pair[0] * 0.9995), units[-1])
+    value /= size
+    if value == 0 or abs(value) >= 99.95:
+        return f"{value:,.0f} {unit}"
+    return f"{value:.{1 if abs(value) >= 9.995 else 2}f} {unit}"
+
+
+def kwh(value: float) -> str:
+    return _scaled(value, (1e3, "MWh"), (1, "kWh"), (1e-3, "Wh"), (1e-6, "mWh"))
+
+
+def joules(value: float) -> str:
+    return _scaled(value, (1e6, "MJ"), (1e3, "kJ"), (1, "J"), (1e-3, "mJ"))
+
+
+def grams(value: float) -> str:
+    return _scaled(value, (1e6, "t"), (1e3, "kg"), (1, "g"), (1e-3, "mg"))
+
+
+def watts(value: float) -> str:
+    return _scaled(value, (1e6, "MW"), (1e3, "kW"), (1, "W"))
+
+
+def duration(seconds: float) -> str:
+    return _scaled(seconds, (86400, "d"), (3600, "h"), (60, "min"), (1, "s"), (1e-3, "ms"))
