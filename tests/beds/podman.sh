@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# Podman and Buildah with empty storage, and the Debian root as the image localhost/base.
+mount -t tmpfs tmpfs /var/lib
+mount -t tmpfs tmpfs /dev/shm
+cat >"$CONTAINERS_CONF" <<EOF
+[containers]
+netns = "host"
+default_ulimits = []
+default_sysctls = []
+[engine]
+cgroup_manager = "cgroupfs"
+events_logger = "none"
+runtime = "runc"
+EOF
+printf '%s\n' '[storage]' 'driver = "overlay"' 'graphroot = "/var/lib/containers/storage"' \
+  'runroot = "/run/containers/storage"' >"$CONTAINERS_STORAGE_CONF"
+if [[ $BEDS/base.tar -nt $BEDS/base.done ]]; then
+  podman load --quiet --input "$BEDS/base.tar"
+else
+  tar -C "$BEDS/base" -c . | podman import --quiet --change 'CMD ["sleep","infinity"]' --change "ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin" - localhost/base:latest
+  podman save --quiet --output "$BEDS/base.tar.$$" localhost/base:latest
+  mv "$BEDS/base.tar.$$" "$BEDS/base.tar"
+fi
