@@ -1,4 +1,4 @@
-"""What the collector publishes about the grid and about Dataflow."""
+"""What the collector publishes about itself, the grid and Dataflow."""
 
 from wattledger.serve.exposition import Metric
 
@@ -29,11 +29,11 @@ INTENSITY_INFO = Metric(
     (*_GRID, "basis"),
     "1 for each zone with a provider. The basis is lifecycle, like the yearly figures, direct or unstated.",
 )
-MEAN_INTENSITY = Metric(
-    "wattledger_job_mean_intensity_grams_per_kwh",
+RELOAD_SUCCESSFUL = Metric(
+    "wattledger_config_last_reload_successful",
     "gauge",
-    ("node", "job_id", "epoch"),
-    "For energy that is booked late: the energy-weighted mean of each minute's own intensity, before PUE.",
+    (),
+    "0 if the config was refused at the last SIGHUP, and the one before it is still in force.",
 )
 DATAFLOW_LAG = Metric(
     "wattledger_dataflow_lag_seconds",

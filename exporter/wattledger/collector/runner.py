@@ -1,0 +1,63 @@
+"""Runs one loop in a thread, so that its faults and delays are its own."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from wattledger.collector.loop import Loop, Step
+from wattledger.errors import UserError
+from wattledger.host import Clock
+from wattledger.records import Health
+
+STUCK_SECONDS = 1800
+_MAX_RETRY_SECONDS = 60
+
+log = logging.getLogger("wattledger")
+
+
+class Runner(threading.Thread):
+    def __init__(
+        self, loop: Loop, before: "Runner | None", changed: Callable[[], None], clock: Clock
+    ) -> None:
+        """`before` ran the loop of this name until a reload. `changed` is called after each step."""
+        super().__init__(name=loop.name, daemon=True)
+        self.shown: Step = before.shown if before else Step(0)
+        self.stop = threading.Event()
+        self._loop, self._before, self._changed, self._clock = loop, before, changed, clock
+        self._fault: Health | None = None
+        self._step_began: float | None = clock.now().awake
+
+    def health(self) -> list[Health]:
+        began, fault = self._step_began, self._fault
+        if began is not None and self._clock.now().awake - began > STUCK_SECONDS:
+            fault = Health(self.name, "down", "its loop is stuck", "Restart the collector.")
+        others = [health for health in self.shown.health if not fault or health.source != fault.source]
+        return [*others, fault] if fault else others
+
+    def run(self) -> None:
+        if self._before:
+            self._before.join()
+            self._before = None
+        pause = 0.0
+        try:
+            while not self.stop.wait(pause):
+                self._step_began = self._clock.now().awake
+                pause = self._step(pause)
+                self._step_began = None
+                self._changed()
+        finally:
+            self._loop.close()
+
+    def _step(self, last_pause: float) -> float:
+        try:
+            self.shown, self._fault = self._loop.step(), None
+            return self.shown.pause_seconds
+        except UserError as error:
+            fault = Health(self.name, "down", str(error))
+        except Exception as error:
+            fault = Health(self.name, "down", f"unexpected {type(error).__name__}", "Please report this bug.")
+            if fault != self._fault:
+                log.exception("the %s loop failed", self.name)
+        pause = min(2 * last_pause, _MAX_RETRY_SECONDS) if self._fault else 1
+        self._fault = fault
+        return pause

@@ -1,0 +1,80 @@
+"""Requests to a provider: rate-limited, bounded in time and size, and with errors that are safe to log."""
+
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import TypeVar
+
+import msgspec
+import requests
+import urllib3
+
+from wattledger.config.grid import ProviderConfig
+from wattledger.grid.provider import ProviderError, TooSoon
+from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS
+
+T = TypeVar("T")
+Clock = Callable[[], float]
+TIMEOUT_SECONDS = 15
+MAX_REPLY_BYTES = 8 << 20
+
+
+def utc_text(moment: float, pattern: str = "%Y-%m-%dT%H:%MZ") -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime(pattern)
+
+
+class Api:
+    """Sends at most `burst` requests at once, and `per_hour` an hour after those."""
+
+    def __init__(self, config: ProviderConfig, url: str, per_hour: float, burst: int, clock: Clock) -> None:
+        self._url = (config.url or url).rstrip("/")
+        self._spacing_seconds = HOUR_SECONDS / (config.requests_per_hour or per_hour)
+        self._burst_seconds = (burst - 1) * self._spacing_seconds
+        self._clock = clock
+        self._paid_until = self._barred_until = 0.0
+
+    def get(
+        self, path: str, shape: type[T], query: Mapping[str, str] = {}, headers: Mapping[str, str] = {}
+    ) -> T:
+        now = self._clock()
+        if (wait := max(self._paid_until - self._burst_seconds, self._barred_until) - now) > 0:
+            raise TooSoon(wait)
+        self._paid_until = max(self._paid_until, now) + self._spacing_seconds
+        try:
+            return msgspec.json.decode(self._fetch(path, query, headers), type=shape)
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            raise ProviderError(f"no reply from {self._url} ({type(error).__name__})") from None
+        except msgspec.ValidationError as error:
+            raise ProviderError(f"unexpected reply from {self._url}: {error}") from None
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            raise ProviderError(f"the reply from {self._url} is not JSON") from None
+
+    def _fetch(self, path: str, query: Mapping[str, str], headers: Mapping[str, str]) -> bytes:
+        deadline = self._clock() + 2 * TIMEOUT_SECONDS
+        # A redirect would carry the token to another host.
+        with requests.get(
+            self._url + path,
+            query,
+            headers=headers,
+            timeout=TIMEOUT_SECONDS,
+            allow_redirects=False,
+            stream=True,
+        ) as reply:
+            if reply.status_code != HTTPStatus.OK:
+                self._barred_until = self._clock() + _pause_seconds(reply)
+                raise ProviderError(
+                    f"{self._url} answered HTTP {reply.status_code}", status=reply.status_code
+                )
+            body = bytearray()
+            while chunk := reply.raw.read1(1 << 16, decode_content=True):
+                body += chunk
+                if len(body) > MAX_REPLY_BYTES or self._clock() > deadline:
+                    raise ProviderError(f"the reply from {self._url} is too long or too slow")
+            return bytes(body)
+
+
+def _pause_seconds(reply: requests.Response) -> float:
+    try:
+        return min(urllib3.Retry().parse_retry_after(reply.headers["Retry-After"]), DAY_SECONDS)
+    except (KeyError, urllib3.exceptions.InvalidHeader):
+        return 60 if reply.status_code == HTTPStatus.TOO_MANY_REQUESTS else 0

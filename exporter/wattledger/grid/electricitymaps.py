@@ -1,0 +1,112 @@
+"""Electricity Maps: hourly, worldwide, with a key."""
+
+import os
+import re
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from msgspec import Meta, Struct
+
+from wattledger.config.grid import ProviderConfig
+from wattledger.errors import UserError
+from wattledger.grid.api import Api, Clock, utc_text
+from wattledger.grid.provider import Grams, ProviderError
+from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, Span
+
+TOKEN_VARIABLE = "WATTLEDGER_GRID_TOKEN"
+_REFUSED = (401, 403, 404)
+T = TypeVar("T")
+
+
+class _Point(Struct, rename="camel"):
+    datetime: Annotated[datetime, Meta(tz=True)]
+    carbon_intensity: Grams | None = None
+    zone: str | None = None
+    emission_factor_type: str | None = None
+    is_estimated: bool | None = None
+    estimation_method: str | None = None
+
+
+class _Range(Struct):
+    zone: str | None = None
+    history: list[_Point] = []
+    data: list[_Point] = []
+
+
+class ElectricityMaps:
+    name = "electricitymaps"
+    remote = True
+    refresh_seconds: float = 900
+    max_range_seconds: float = 9 * DAY_SECONDS
+
+    def __init__(self, config: ProviderConfig, clock: Clock) -> None:
+        self.basis: str = config.basis or "lifecycle"
+        self._token_file = config.token_file
+        # A free key allows 50 requests an hour.
+        self._api = Api(config, "https://api.electricitymaps.com", per_hour=40, burst=10, clock=clock)
+        self._prefix = "" if re.search(r"/v\d+/?$", config.url or "") else "/v4"
+        self._latest_only_until = 0.0
+        try:
+            self._token()
+        except ProviderError as error:
+            raise UserError(f"grid: {error}. {error.remedy}") from None
+
+    def covers(self, zone: str) -> bool:
+        return zone != "world"
+
+    def recent(self, zone: str, now: float) -> list[Span]:
+        if now >= self._latest_only_until:
+            try:
+                return self._spans(zone, self._get("history", _Range, zone=zone))
+            except ProviderError as error:
+                if error.status not in _REFUSED:
+                    raise
+        # Some plans have no history.
+        latest = self._get("latest", _Point, zone=zone)
+        if now >= self._latest_only_until:
+            self._latest_only_until = now + 6 * HOUR_SECONDS
+        return self._spans(zone, _Range(data=[latest]))
+
+    def between(self, zone: str, start: float, end: float) -> list[Span]:
+        first, last = (utc_text(moment, "%Y-%m-%dT%H:00:00Z") for moment in (start, end + HOUR_SECONDS))
+        return self._spans(zone, self._get("past-range", _Range, zone=zone, start=first, end=last))
+
+    def _get(self, path: str, shape: type[T], **query: str) -> T:
+        # Without disableCallerLookup, a place that it cannot resolve gets the caller's own zone.
+        query |= {"emissionFactorType": self.basis, "disableCallerLookup": "true"}
+        try:
+            path = f"{self._prefix}/carbon-intensity/{path}"
+            return self._api.get(path, shape, query, {"auth-token": self._token()})
+        except ProviderError as error:
+            if error.status in _REFUSED:
+                error.remedy = "Renew the token, and check that its plan covers this zone and period."
+            raise
+
+    def _token(self) -> str:
+        """Read for each request, so that a renewed token needs no restart."""
+        remedy = f"Put the key alone in the file that `token_file` names, or in {TOKEN_VARIABLE}."
+        token = os.environ.get(TOKEN_VARIABLE, "")
+        if self._token_file:
+            try:
+                token = Path(self._token_file).read_text(encoding="utf-8-sig", errors="replace")
+            except OSError as error:
+                # Not its name: people paste the token itself there.
+                raise ProviderError(f"cannot read `token_file`: {error.strerror}", remedy) from None
+        if not re.fullmatch(r"[!-~]{1,4096}", token := token.strip()):
+            raise ProviderError("the Electricity Maps token is missing or is not one word", remedy)
+        return token
+
+    def _spans(self, zone: str, reply: _Range) -> list[Span]:
+        points = reply.history or reply.data
+        if reply.zone not in (zone, None) or any((point.zone or reply.zone) != zone for point in points):
+            raise ProviderError("the reply is for another zone", "Check that the token covers this zone.")
+        if any(point.estimation_method == "SANDBOX_MODE_DATA" for point in points):
+            raise ProviderError("the reply holds made-up sandbox values", "Use a production token.")
+        if any(point.emission_factor_type not in (self.basis, None) for point in points):
+            raise ProviderError(f"the reply does not hold {self.basis} figures", "Check `basis`.")
+        return [
+            Span(start, start + HOUR_SECONDS, point.carbon_intensity, bool(point.is_estimated))
+            for point in points
+            if point.carbon_intensity is not None and (start := point.datetime.timestamp())
+        ]

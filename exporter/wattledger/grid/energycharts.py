@@ -1,0 +1,55 @@
+"""Fraunhofer ISE's Energy-Charts: European countries, every 15 or 60 minutes, no key. Licence: CC BY 4.0."""
+
+from itertools import pairwise, zip_longest
+
+from msgspec import Struct
+
+from wattledger.config.grid import ProviderConfig
+from wattledger.grid.api import Api, Clock, utc_text
+from wattledger.grid.provider import Grams
+from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, Span
+
+_COUNTRIES = (
+    "AL AT BA BE BG CH CY CZ DE DK EE ES FI FR GB GR HR HU IE "
+    "IT LT LU LV MD ME MK MT NL NO PL PT RO RS SE SI SK XK"
+)
+
+
+class _Reply(Struct):
+    unix_seconds: list[float]
+    co2eq: list[Grams | None] | None = None
+    co2eq_forecast: list[Grams | None] | None = None
+
+
+class EnergyCharts:
+    name = "energycharts"
+    basis = "unstated"
+    remote = True
+    refresh_seconds: float = 900
+    max_range_seconds: float = 31 * DAY_SECONDS
+
+    def __init__(self, config: ProviderConfig, clock: Clock) -> None:
+        # It allows two requests a minute, in bursts of four.
+        self._api = Api(config, "https://api.energy-charts.info", per_hour=100, burst=4, clock=clock)
+
+    def covers(self, zone: str) -> bool:
+        return zone in _COUNTRIES.split()
+
+    def recent(self, zone: str, now: float) -> list[Span]:
+        return self.between(zone, now - DAY_SECONDS, now)
+
+    def between(self, zone: str, start: float, end: float) -> list[Span]:
+        query = {
+            "country": "uk" if zone == "GB" else zone.lower(),
+            "start": utc_text(start - HOUR_SECONDS),
+            "end": utc_text(end + HOUR_SECONDS),
+        }
+        reply = self._api.get("/co2eq", _Reply, query)
+        starts = reply.unix_seconds
+        step = min([HOUR_SECONDS, *(after - before for before, after in pairwise(starts) if after > before)])
+        values = zip_longest(reply.co2eq or (), reply.co2eq_forecast or ())
+        return [
+            Span(start, start + step, grams, measured is None)
+            for start, (measured, forecast) in zip(starts, values, strict=False)
+            if (grams := forecast if measured is None else measured) is not None
+        ]

@@ -1,0 +1,121 @@
+"""Keeps a provider's timelines filled, and rides out its faults."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from wattledger.grid.api import Clock
+from wattledger.grid.provider import Provider, ProviderError, TooSoon
+from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, Span, Timeline
+from wattledger.records import Health
+
+FIRST_RETRY_SECONDS = 5
+MAX_RETRY_SECONDS = HOUR_SECONDS
+_KEPT_SECONDS = 45 * DAY_SECONDS
+
+
+class _Zone(Struct):
+    timeline: Timeline = Timeline()
+    due: float = 0.0
+    failures: int = 0
+    fault: ProviderError | None = None
+    asked: bool = False
+
+
+class Feed:
+    def __init__(self, provider: Provider, zones: Sequence[str], takes_more: bool, clock: Clock) -> None:
+        """With `takes_more`, it also follows any other zone that the provider covers, once asked for it."""
+        self.provider = provider
+        self._takes_more = takes_more
+        self._clock = clock
+        self._zones = {zone: _Zone() for zone in zones}
+        self._lock = threading.Lock()
+
+    @property
+    def timelines(self) -> dict[str, Timeline]:
+        return {zone: state.timeline for zone, state in self._zones.items()}
+
+    def serves(self, zone: str) -> bool:
+        return zone in self._zones or (self._takes_more and self.provider.covers(zone))
+
+    def inherit(self, earlier: "Feed") -> None:
+        """Keep what was fetched before a reload, in case the provider is down now."""
+        for zone, timeline in earlier.timelines.items():
+            if self.serves(zone):
+                self._zones[zone] = _Zone(timeline)
+
+    def refresh(self) -> float:
+        """Fetch what is due, longest overdue first. Returns the seconds until more is."""
+        for zone, state in sorted(self._zones.items(), key=lambda item: item[1].due):
+            if state.due <= self._clock():
+                try:
+                    self._fetch_recent(zone, state)
+                except TooSoon as limit:
+                    return limit.seconds
+        now = self._clock()
+        return min((state.due - now for state in self._zones.values()), default=HOUR_SECONDS)
+
+    def history(
+        self, zone: str, start: float, end: float, wait: Callable[[float], bool]
+    ) -> tuple[Timeline, str]:
+        """The timeline, filled from `start` to `end` as far as can be, and what went wrong if anything did.
+
+        `wait` is offered each pause that the rate limit needs, and returns whether it has taken it.
+        """
+        with self._lock:
+            self._zones = {zone: _Zone()} | self._zones
+        state = self._zones[zone]
+        while (gap := state.timeline.first_gap(start, end)) is not None:
+            recent = gap > self._clock() - DAY_SECONDS + HOUR_SECONDS
+            stop = end if recent else min(end, gap + self.provider.max_range_seconds)
+            try:
+                if not recent:
+                    with self._lock:
+                        self._add(state, self.provider.between(zone, gap, stop))
+                elif not state.fault or state.due <= self._clock():
+                    self._fetch_recent(zone, state)
+            except TooSoon as limit:
+                if wait(limit.seconds):
+                    continue
+                return state.timeline, "its rate limit was reached"
+            except ProviderError as error:
+                return state.timeline, str(error)
+            start = stop
+        return state.timeline, str(state.fault or "")
+
+    def health(self) -> list[Health]:
+        now, healths = self._clock(), []
+        for zone, state in self._zones.items():
+            source = f"{self.provider.name}/{zone}"
+            if state.fault:
+                healths.append(Health(source, "down", str(state.fault), state.fault.remedy))
+            elif state.timeline.at(now):
+                healths.append(Health(source, "up", f"{self.provider.basis} figures"))
+            elif state.asked:
+                remedy = "The yearly or fixed figure applies until it has one."
+                healths.append(Health(source, "down", "it has no value for the last two hours", remedy))
+        return healths
+
+    def _fetch_recent(self, zone: str, state: _Zone) -> None:
+        with self._lock:
+            try:
+                spans = self.provider.recent(zone, self._clock())
+                if not spans:
+                    raise ProviderError("the reply holds no value")
+            except ProviderError as error:
+                pause = min(FIRST_RETRY_SECONDS * 2 ** min(state.failures, 20), MAX_RETRY_SECONDS)
+                state.fault, state.failures = error, state.failures + 1
+                if not self.provider.remote:
+                    pause = self.provider.refresh_seconds
+            else:
+                self._add(state, spans)
+                state.fault, state.failures, pause = None, 0, self.provider.refresh_seconds
+            state.asked, state.due = True, self._clock() + pause
+
+    def _add(self, state: _Zone, spans: list[Span]) -> None:
+        if self.provider.remote:
+            oldest = min([self._clock(), *(span.start for span in spans)]) - _KEPT_SECONDS
+            state.timeline = Timeline([*(span for span in state.timeline.spans if span.end > oldest), *spans])
+        elif spans is not state.timeline.source:
+            state.timeline = Timeline(spans)

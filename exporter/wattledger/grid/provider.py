@@ -1,0 +1,43 @@
+"""What every source of live intensity offers."""
+
+from typing import Annotated, Protocol
+
+from msgspec import Meta
+
+from wattledger.config.grid import MAX_GRAMS_PER_KWH
+from wattledger.grid.timeline import Span
+
+Grams = Annotated[float, Meta(ge=0, le=MAX_GRAMS_PER_KWH)]
+
+
+class ProviderError(Exception):
+    """Its text is safe to log: it holds no token, and nothing that the server sent as text."""
+
+    def __init__(self, detail: str, remedy: str = "", status: int = 0) -> None:
+        super().__init__(detail)
+        self.remedy = remedy or "If it lasts, check `grid.url` and the provider's status page."
+        self.status = status
+
+
+class TooSoon(Exception):
+    """The provider's rate limit allows no request yet. Nothing was sent."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
+class Provider(Protocol):
+    name: str
+    basis: str
+    """`lifecycle`, `direct` or `unstated`."""
+    remote: bool
+    """False for a file: each reading is the whole timeline, and costs nobody anything."""
+    refresh_seconds: float
+    max_range_seconds: float
+
+    def covers(self, zone: str) -> bool: ...
+
+    def recent(self, zone: str, now: float) -> list[Span]:
+        """The last day or more, up to the present."""
+
+    def between(self, zone: str, start: float, end: float) -> list[Span]: ...

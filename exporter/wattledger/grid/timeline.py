@@ -1,0 +1,51 @@
+"""A zone's intensity over time."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+HOUR_SECONDS = 3600
+DAY_SECONDS = 24 * HOUR_SECONDS
+HOLD_SECONDS = 2 * HOUR_SECONDS
+"""How long after its end a value still stands in for a missing one."""
+
+
+class Span(Struct, frozen=True, gc=False):
+    """The mean intensity from `start` up to, but not including, `end`."""
+
+    start: float
+    end: float
+    grams_per_kwh: float
+    estimated: bool = False
+
+    def age_seconds(self, now: float) -> float:
+        """Since its start. A longer period counts as a row of hours, so that it is not old while current."""
+        return now - max(self.start, min(now, self.end) - HOUR_SECONDS)
+
+
+class Timeline:
+    """Never changed once made, so that threads can share it."""
+
+    def __init__(self, spans: Sequence[Span] = ()) -> None:
+        """Of two spans with one start, the later in `spans` is a revision and wins."""
+        self.source = spans
+        by_start = {span.start: span for span in spans}
+        self._starts = sorted(by_start)
+        self.spans = [by_start[start] for start in self._starts]
+
+    def newest(self, moment: float) -> Span | None:
+        index = bisect_right(self._starts, moment)
+        return self.spans[index - 1] if index else None
+
+    def at(self, moment: float) -> Span | None:
+        span = self.newest(moment)
+        return span if span and moment < span.end + HOLD_SECONDS else None
+
+    def first_gap(self, start: float, end: float) -> float | None:
+        while start < end:
+            span = self.newest(start)
+            if not span or span.end <= start:
+                return start
+            start = span.end
+        return None

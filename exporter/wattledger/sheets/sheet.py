@@ -1,0 +1,171 @@
+"""Finds the header and the columns of a CSV file."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+
+from wattledger.errors import UserError
+from wattledger.sheets.cells import CellError, read_numbers, read_times
+
+MAX_BYTES = 32 << 20
+MAX_ROWS = 600_000
+_MAX_TITLE_LINES = 50
+_MAX_COLUMNS = 500
+_Row = tuple[int, list[str]]
+
+
+class Column(Struct, frozen=True):
+    name: str
+    patterns: tuple[str, ...]
+    """Searched for in the headings, as lower-case words; the first that is found anywhere decides."""
+    required: bool = True
+
+
+_TIME = Column(
+    "time", (r"^(date ?)?time( ?stamp)?( utc)?$", r"\b(from|start)\b", r"time|\bdat|hour|minute|zeit|\bts\b")
+)
+_DATE = Column("date", (r"^(date|day|datum)$",), required=False)
+
+
+class Sheet(Struct):
+    path: Path
+    separator: str
+    headings: dict[str, str]
+    """By column name, for the columns that were found."""
+    lines: list[int]
+    cells: dict[str, list[str]]
+
+    def error(self, row: int, problem: str) -> UserError:
+        return UserError(f"{self.path}, line {self.lines[row]}: {problem}")
+
+    def numbers(self, name: str, ceiling: float) -> list[float | None]:
+        try:
+            return read_numbers(self.cells[name], ceiling, self.separator)
+        except CellError as error:
+            raise self.error(error.row, f"{name} {error}") from None
+
+    def times(self, timezone: str) -> list[float]:
+        """Unix times. Those with no offset are in `timezone`; those with no date start on 1 January 1970."""
+        texts = self.cells["time"]
+        if "date" in self.cells:
+            texts = [
+                time if day in time else f"{day} {time}".strip()
+                for day, time in zip(self.cells["date"], texts, strict=True)
+            ]
+        in_utc = re.search(r"\b(utc|gmt)\b", _words(self.headings["time"]))
+        try:
+            return read_times(texts, ZoneInfo("UTC" if in_utc else timezone))
+        except CellError as error:
+            raise self.error(error.row, f"time {error}") from None
+
+
+def read_sheet(path: Path, columns: Sequence[Column]) -> Sheet:
+    """Reads a column of times and `columns`. With no header, the required ones are taken in this order."""
+    lines = _lines(path)
+    required = [_TIME, *(column for column in columns if column.required)]
+    try:
+        separator, skip, header, places = _find_header(path, lines, columns) or _no_header(
+            path, lines, required
+        )
+        rows = [row for row in _rows(lines, separator) if row[0] > skip and row[1] != header]
+    except csv.Error as error:
+        raise UserError(f"{path}: {error}") from None
+    # Totals and notes under the table have no time.
+    while rows and not re.search(r"\d[-/.:]\d|\d{5}", "".join(rows[-1][1][places["time"] :][:1])):
+        if not rows[-1][1][0][:1].isalpha() and any(rows[-1][1][1:]):
+            break
+        rows.pop()
+    if not rows:
+        raise UserError(f"{path}: no rows of data")
+    for line, cells in rows:
+        if len(cells) > len(header):
+            raise UserError(
+                f"{path}, line {line}: {len(cells)} cells under {len(header)} headings; "
+                f"put quotes around a value that holds {separator!r}"
+            )
+    return Sheet(
+        path,
+        separator,
+        {name: header[place] for name, place in places.items()},
+        [line for line, _ in rows],
+        {name: [cells[at] if at < len(cells) else "" for _, cells in rows] for name, at in places.items()},
+    )
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
+    if len(text) > MAX_BYTES or text.count("\n") > MAX_ROWS:
+        raise UserError(f"{path}: past the limit of {MAX_BYTES >> 20} MiB or {MAX_ROWS:,} rows")
+    if "\0" in text[:4096]:
+        raise UserError(f"{path}: not UTF-8 text; save it as CSV UTF-8")
+    return ["\n" if line.startswith("#") else line + "\n" for line in text.split("\n")]
+
+
+def _rows(lines: Sequence[str], separator: str) -> Iterator[_Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield reader.line_num, cells
+
+
+def _words(heading: str) -> str:
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", heading[:200].replace("₂", "2"))
+    return " ".join(re.findall(r"[^\W_]+", spaced.lower()))
+
+
+def _find_header(
+    path: Path, lines: Sequence[str], columns: Sequence[Column]
+) -> tuple[str, int, list[str], dict[str, int]] | None:
+    """The last line before the data that names every column: a title may use the same words."""
+    found: list[tuple[int, int, str, list[str], dict[str, list[int]]]] = []
+    for separator in ",;\t|":
+        for line, header in islice(_rows(lines, separator), _MAX_TITLE_LINES):
+            if found and re.match(r"\W*\d", header[0]) and len(header) > 1:
+                break
+            if matches := _match([*columns, _TIME, _DATE], header[:_MAX_COLUMNS]):
+                found.append((line, len(header), separator, header, matches))
+    if not found:
+        return None
+    line, _, separator, header, matches = max(found, key=lambda candidate: candidate[:2])
+    for name, places in matches.items():
+        if len(places) > 1:
+            rivals = " or ".join(repr(header[place][:60]) for place in places[:5])
+            raise UserError(f"{path}, line {line}: the {name} could be {rivals}; remove or rename the others")
+    return separator, line, header, {name: places[0] for name, places in matches.items()}
+
+
+def _match(columns: Sequence[Column], header: Sequence[str]) -> dict[str, list[int]]:
+    free, matches = dict(enumerate(map(_words, header))), {}
+    for column in columns:
+        for pattern in column.patterns:
+            if places := [place for place, words in free.items() if re.search(pattern, words)]:
+                matches[column.name] = places
+                del free[places[0]]
+                break
+        else:
+            if column.required:
+                return {}
+    return matches
+
+
+def _no_header(
+    path: Path, lines: Sequence[str], required: Sequence[Column]
+) -> tuple[str, int, list[str], dict[str, int]]:
+    names = [column.name for column in required]
+    for separator in ";\t|,":
+        for _, cells in islice(_rows(lines, separator), 1):
+            if len(cells) == len(names) and all(cell[:1].isdigit() for cell in cells):
+                return separator, 0, names, {name: place for place, name in enumerate(names)}
+    raise UserError(f"{path}: expected a header line with these columns: {', '.join(names)}")
