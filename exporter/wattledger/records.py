@@ -54,6 +54,11 @@ class Device(Struct, frozen=True, cache_hash=True):
     socket_share: float = 1.0
     """How many sockets it stands for, by which a configured baseline is scaled: 0.5 for one of two dies."""
 
+    @property
+    def has_measured_idle(self) -> bool:
+        """A model knows its own idle power, and the rest of the server follows the components."""
+        return self.method != "modelled" and self.component != "other"
+
 
 class GpuSlice(Struct, frozen=True):
     """A MIG instance. Its aliases are `MIG-<uuid>` and `nvidia<minor>/gi<n>`."""

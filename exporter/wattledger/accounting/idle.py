@@ -40,10 +40,14 @@ def read_calibration(state_dir: Path) -> dict[str, float]:
 
 
 def write_calibration(state_dir: Path, watts: Mapping[str, float]) -> None:
-    state_dir.mkdir(parents=True, exist_ok=True)
     draft = state_dir / f"{CALIBRATION_FILE}.new"
-    draft.write_bytes(msgspec.json.format(msgspec.json.encode(watts)))
-    draft.replace(state_dir / CALIBRATION_FILE)
+    try:
+        state_dir.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(msgspec.json.format(msgspec.json.encode(watts)))
+        draft.chmod(0o644)  # root may calibrate for an exporter that is not root
+        draft.replace(state_dir / CALIBRATION_FILE)
+    except OSError as error:
+        raise UserError(f"cannot save to {state_dir}: {error.strerror}. Set --state-dir.") from None
 
 
 class _Window(Struct):
@@ -68,7 +72,7 @@ class Baselines:
     def of(self, device: Device) -> Baseline:
         if (watts := self._configured.get(device.component)) is not None:
             return Baseline(watts * device.socket_share, "configured")
-        if device.method != "modelled":  # a model knows its own idle power
+        if device.has_measured_idle:
             if device.name in self.calibrated:
                 return Baseline(self.calibrated[device.name], "calibrated")
             if device.name in self.learned:
@@ -77,7 +81,7 @@ class Baselines:
         return Baseline(device.default_idle_watts, "default")
 
     def observe(self, device: Device, energy_uj: int, seconds: float, quiet: bool) -> None:
-        if device.method == "modelled" or device.component == "other":
+        if not device.has_measured_idle:
             return
         window = self._windows.setdefault(device.name, _Window())
         window.energy_uj += energy_uj

@@ -25,6 +25,24 @@ class _Seal(Struct):
     note: msgspec.Raw = msgspec.Raw(b"null")
 
 
+def lock(path: Path) -> int:
+    """A descriptor that keeps every other process out until it is closed."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise UserError(f"cannot keep state in {path.parent}: {error.strerror}. Set --state-dir.") from None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise UserError(
+            f"another wattledger is already using this state ({path} is locked). "
+            "Stop it, or give this one its own --state-dir."
+        ) from None
+    return descriptor
+
+
 class Store:
     """One process's rows of JSON, by name.
 
@@ -35,20 +53,7 @@ class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._db: sqlite3.Connection | None = None
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._lock = os.open(path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
-        except OSError as error:
-            raise UserError(
-                f"cannot keep state in {path.parent}: {error.strerror}. Set --state-dir."
-            ) from None
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(self._lock)
-            raise UserError(
-                f"another wattledger is already using {path}. Stop it, or give this one its own --state-dir."
-            ) from None
+        self._lock = lock(path.with_suffix(".lock"))
         try:
             seal = msgspec.json.decode(os.pread(self._lock, _SEAL_BYTES, 0), type=_Seal)
         except msgspec.DecodeError:

@@ -1,0 +1,38 @@
+from pathlib import Path
+
+import click
+
+from wattledger.cli import options
+
+_COLOURS = {"ok": "green", "measured": "green", "covered": "green", "down": "red", "absent": "dim"}
+
+
+@click.command("doctor")
+@options.config_file
+@options.state_dir
+@options.host_roots
+def command(config_file: Path | None, state_dir: Path, sysfs: Path, procfs: Path, cgroupfs: Path) -> None:
+    """Say what can be measured here, and how to mend the rest.
+
+    Exits with 1 if something that should work does not.
+    """
+    from rich.console import Console
+    from rich.text import Text
+
+    from wattledger.host import Host
+    from wattledger.node.doctor import examine
+
+    findings = examine(options.read_config(config_file), Host(sysfs, procfs, cgroupfs), state_dir)
+    console = Console()
+    for heading, rows in findings.items():
+        console.print(heading, style="bold")
+        for row in rows:
+            state = f"  {row.state:<10}", _COLOURS.get(row.state, "yellow")
+            # Soft wrapping keeps a remedy's command on one line, to be copied.
+            console.print(
+                Text.assemble(state, ": ".join(filter(None, (row.subject, row.detail)))), soft_wrap=True
+            )
+            if row.remedy:
+                console.print(Text(f"{'':<12}→ {row.remedy}", "cyan"), soft_wrap=True)
+    if any(row.state == "down" for rows in findings.values() for row in rows):
+        raise SystemExit(1)

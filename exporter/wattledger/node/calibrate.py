@@ -1,0 +1,74 @@
+"""Measures each device's idle power while the machine does nothing."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from msgspec import Struct
+
+from wattledger import units
+from wattledger.accounting.growth import growth
+from wattledger.accounting.idle import is_quiet, read_calibration, write_calibration
+from wattledger.config import Config
+from wattledger.errors import UserError
+from wattledger.host import Host
+from wattledger.meters import Meter, open_meters
+from wattledger.records import UJ_PER_JOULE, Device
+
+SETTLE_SECONDS = 15.0
+_STEP_SECONDS = 2.0
+
+
+class _Tally(Struct):
+    energy_uj: int = 0
+    seconds: float = 0.0
+
+
+def _quiet_watts(meter: Meter, host: Host, seconds: float) -> dict[Device, float | None]:
+    """Mean power over the steps in which a device was quiet; None if it was busy for most of them."""
+    steps = max(1, round(seconds / _STEP_SECONDS))
+    tallies: dict[Device, _Tally] = defaultdict(_Tally)
+    before, busy_before = {reading.device: reading for reading in meter.read()}, host.cpu_busy_us()
+    for _ in range(steps):
+        time.sleep(seconds / steps)
+        after, busy_after = {reading.device: reading for reading in meter.read()}, host.cpu_busy_us()
+        busy_us = {cpu: total - busy_before.get(cpu, total) for cpu, total in busy_after.items()}
+        for device, reading in after.items():
+            tally = tallies[device]
+            grown = growth(before.get(device, reading), reading)
+            if not grown.gap and is_quiet(device, reading.use, busy_us, grown.seconds):
+                tally.energy_uj += grown.energy_uj
+                tally.seconds += grown.seconds
+        before, busy_before = after, busy_after
+    return {
+        device: tally.energy_uj / UJ_PER_JOULE / tally.seconds if tally.seconds >= seconds / 2 else None
+        for device, tally in tallies.items()
+        if device.has_measured_idle
+    }
+
+
+def calibrate(
+    config: Config, host: Host, state_dir: Path, seconds: float, say: Callable[[str], None]
+) -> None:
+    with closing(open_meters(host, config.meters)) as meter:
+        meter.settle(SETTLE_SECONDS)
+        if not any(reading.device.has_measured_idle for reading in meter.read()):
+            raise UserError(
+                "nothing to calibrate: no GPU or RAPL meter can be read here. See `wattledger doctor`."
+            )
+        say(f"Measuring for {units.duration(seconds)}. Leave the machine idle.")
+        found = _quiet_watts(meter, host, seconds)
+    for device, watts in found.items():
+        say(f"  {device.name:<42}{'busy, so not calibrated' if watts is None else units.watts(watts)}")
+    measured = {device.name: round(watts, 3) for device, watts in found.items() if watts}
+    if measured:
+        try:
+            earlier = read_calibration(state_dir)
+        except UserError:
+            earlier = {}  # calibrating again is the remedy for a damaged file
+        write_calibration(state_dir, earlier | measured)
+        say(f"Saved in {state_dir}. An exporter with that state uses it from its next tick.")
+    if len(measured) < len(found):
+        raise UserError("some devices were in use. Stop their jobs and calibrate again.")

@@ -1,0 +1,153 @@
+"""Simulated GPU nodes for `wattledger up --demo`: made-up meters and jobs under the real accounting."""
+
+import os
+import random
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from wattledger.config import Config
+from wattledger.config.grid import GridConfig
+from wattledger.host import Host
+from wattledger.node.loop import Node
+from wattledger.node.program import Exporter
+from wattledger.node.status import SIMULATED
+from wattledger.records import UJ_PER_JOULE, Component, Device, GpuUse, Health, JobName, JobUse, Reading
+from wattledger.serve.security import Security
+from wattledger.serve.service import Signals, start_logging
+
+CPUS = 32
+GPUS = 4
+TICK_SECONDS = 5
+ZONES = ("DE", "FR", "US-MIDW-MISO")
+# Name, team, GPUs, cores, load, typical seconds.
+KINDS = (
+    ("train-llm", "language", 2, 8, 0.95, 900),
+    ("finetune-vit", "vision", 1, 4, 0.8, 240),
+    ("lattice-qcd", "physics", 1, 8, 0.9, 420),
+    ("preprocess", "vision", 0, 8, 0.85, 45),
+    ("notebook", "physics", 1, 2, 0.03, 600),
+)
+WATTS: dict[Component, tuple[float, float]] = {"gpu": (70, 700), "cpu": (80, 350), "dram": (8, 35)}
+
+
+@dataclass
+class _Job:
+    name: JobName
+    gpus: list[int]
+    cores: int
+    load: float
+    ends: float
+
+
+class _Simulation:
+    """Both the meter and the scheduler of one node. Each `read` moves it on to the present."""
+
+    def __init__(self, name: str) -> None:
+        self._clock = Host().clock
+        self._at = self._clock.now()
+        self._seconds = 0.0
+        self._origin = os.urandom(4).hex()
+        self._jobs: dict[int, _Job] = {}
+        self._gpus = [self._device("gpu", f"GPU-{name}-{index}") for index in range(GPUS)]
+        self._socket = [self._device("cpu", "package-0"), self._device("dram", "dram-0")]
+        self._energy_uj = dict.fromkeys([*self._gpus, *self._socket], 0)
+        self.busy_us = 0
+
+    @staticmethod
+    def _device(component: Component, name: str) -> Device:
+        idle, peak = WATTS[component]
+        return Device(component, name, "modelled", "simulated", 2 * peak, idle, aliases=frozenset([name]))
+
+    def read(self) -> list[Reading]:
+        now = self._clock.now()
+        self._seconds, self._at = now.awake - self._at.awake, now
+        self._schedule()
+        readings = []
+        for index, device in enumerate(self._gpus):
+            weights = {pid: job.load for pid, job in self._jobs.items() if index in job.gpus}
+            load = sum(weights.values())
+            readings.append(self._draw(device, load, GpuUse(load, weights, tuple(weights))))
+        cores = 0.1 + sum(job.cores * job.load for job in self._jobs.values())
+        self.busy_us += round(cores * self._seconds * 1e6)
+        return readings + [self._draw(device, cores / CPUS, None) for device in self._socket]
+
+    def _draw(self, device: Device, load: float, use: GpuUse | None) -> Reading:
+        idle, peak = WATTS[device.component]
+        watts = idle + (peak - idle) * load * random.uniform(0.85, 1)
+        self._energy_uj[device] += round(watts * self._seconds * UJ_PER_JOULE)
+        return Reading(device, self._energy_uj[device], self._at, self._origin, use)
+
+    def _schedule(self) -> None:
+        self._jobs = {pid: job for pid, job in self._jobs.items() if job.ends > self._at.awake}
+        name, team, gpus, cores, load, seconds = random.choice(KINDS)
+        free = sorted(set(range(GPUS)).difference(*(job.gpus for job in self._jobs.values())))
+        fits = gpus <= len(free) and cores + sum(job.cores for job in self._jobs.values()) < CPUS
+        if fits and (len(self._jobs) < 2 or random.random() < 0.15):
+            number = random.randrange(10**6, 10**7)
+            labels = JobName("slurm", str(number), name, team, f"{team}-{random.randint(1, 2)}")
+            ends = self._at.awake + seconds * random.uniform(0.3, 1.5)
+            self._jobs[number] = _Job(labels, free[:gpus], cores, load, ends)
+
+    def sample(self) -> list[JobUse]:
+        return [
+            JobUse(
+                job.name.job_id,
+                job.name,
+                cpu_us=round(job.cores * job.load * self._seconds * 1e6),
+                reserved_cpus=job.cores,
+                gpus=tuple(self._gpus[index].name for index in job.gpus),
+            )
+            for job in self._jobs.values()
+        ]
+
+    def owners(self, pids: Iterable[int]) -> dict[int, str]:
+        return {pid: self._jobs[pid].name.job_id for pid in pids}
+
+    def marks(self) -> dict[str, int]:
+        return {}
+
+    def health(self) -> list[Health]:
+        return []
+
+    def rejected(self) -> dict[str, int]:
+        return {}
+
+    def settle(self, seconds: float) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+def _open(name: str, zone: str, state: Path) -> tuple[Node, Config]:
+    simulation = _Simulation(name)
+
+    class SimulatedHost(Host):
+        def cpu_busy_us(self) -> dict[int, int]:
+            return dict.fromkeys(range(CPUS), simulation.busy_us // CPUS)
+
+    config = Config(cluster=SIMULATED, grid=GridConfig(zone=zone), pue=1.2)
+    return Node(config, SimulatedHost(), name, state / name, lambda: simulation, lambda _: simulation), config
+
+
+def main(state: str, *addresses: str) -> None:
+    start_logging()
+    signals = Signals()
+    with ExitStack() as stack:
+        exporters = []
+        for number, (address, zone) in enumerate(zip(addresses, ZONES, strict=True), 1):
+            node, config = _open(f"simulated-{number}", zone, Path(state))
+            stack.enter_context(closing(node))
+            exporters.append(Exporter(node, config, address, Security(None), TICK_SECONDS))
+        while True:
+            for exporter in exporters:
+                exporter.tick()
+            if signals.wait(TICK_SECONDS):
+                return
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,70 @@
+"""What is measured on this machine, what is modelled, what is left out, and how to mend each gap."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from msgspec import Struct
+
+from wattledger.config import Config
+from wattledger.grid import tariff
+from wattledger.host import Host
+from wattledger.jobs import JobTracker
+from wattledger.meters import open_meters
+from wattledger.node.calibrate import SETTLE_SECONDS
+from wattledger.node.view import coverage, describe_tariff
+from wattledger.records import Device, Health
+
+
+class Finding(Struct, frozen=True):
+    state: str
+    subject: str
+    detail: str
+    remedy: str = ""
+
+
+def examine(config: Config, host: Host, state_dir: Path) -> dict[str, list[Finding]]:
+    """Findings by heading. It changes nothing, so it may run beside an exporter."""
+    grid = tariff(config)
+    with closing(open_meters(host, config.meters)) as meter:
+        meter.settle(SETTLE_SECONDS)
+        devices = [reading.device for reading in meter.read()]
+        meters = meter.health()
+    with closing(JobTracker(host, config.jobs, os.uname().nodename, None)) as tracker:
+        tracker.sample()
+        schedulers = tracker.health()
+    guessed = grid.origin == "guess"
+    remedy = "Set `grid: {zone: DE}` or `grid: {cloud_region: gcp/europe-west1}` in the config file."
+    return {
+        "Energy": list(_energy(devices)),
+        "Meters": list(map(_from_health, meters)),
+        "Jobs": list(map(_from_health, schedulers)),
+        "Carbon": [Finding("guessed" if guessed else "ok", "grid", describe_tariff(grid), remedy * guessed)],
+        "State": [_state(state_dir)],
+    }
+
+
+def _from_health(health: Health) -> Finding:
+    return Finding(
+        "ok" if health.state == "up" else health.state, health.source, health.detail, health.remedy
+    )
+
+
+def _energy(devices: Sequence[Device]) -> Iterator[Finding]:
+    for device in devices:
+        yield Finding(
+            "modelled" if device.method == "modelled" else "measured", device.name, device.description
+        )
+    covers, leaves_out = coverage(devices)
+    yield Finding("covered", "", covers)
+    if leaves_out:
+        yield Finding("left out", "", leaves_out)
+
+
+def _state(state_dir: Path) -> Finding:
+    nearest = next(folder for folder in (state_dir, *state_dir.absolute().parents) if os.path.exists(folder))
+    if nearest.is_dir() and os.access(nearest, os.W_OK):
+        return Finding("ok", "books", f"kept in {state_dir}")
+    remedy = "Run this as the exporter's user, or choose another --state-dir."
+    return Finding("down", "books", f"cannot write to {state_dir}", remedy)

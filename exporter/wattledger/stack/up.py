@@ -1,0 +1,99 @@
+"""`wattledger up`: the whole stack on one machine, on loopback."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import urlencode
+
+from wattledger.accounting.store import lock
+from wattledger.serve.service import Signals
+from wattledger.stack import programs
+from wattledger.stack.children import Children, Program, loopback_addresses
+from wattledger.stack.export import export
+
+MEMORY_SECONDS = 15 * 86400
+DEMO_NODES = 3
+# The ledger's cost grows with the square of its pace, so it hurries only while someone is likely to watch.
+_HURRY_SECONDS = 600
+_HURRIED_RULE_SECONDS = 5
+_FIRST_QUERY = "job:wattledger_carbon_grams:total"
+
+
+def up(
+    state: Path,
+    config_file: Path | None,
+    alertmanager_config: Path | None,
+    demo: bool,
+    say: Callable[[str], None],
+) -> None:
+    signals = Signals()
+    state = (state / "demo" if demo else state).absolute()
+    lock(state / "up.lock")
+    export(state, MEMORY_SECONDS, _HURRIED_RULE_SECONDS)
+    stack, lines = _plan(state, config_file, alertmanager_config, demo)
+    # Prometheus is set up to scrape over plain HTTP.
+    environment = {name: value for name, value in os.environ.items() if name != "WATTLEDGER_WEB_CONFIG_FILE"}
+    with closing(Children(state / "logs", environment)) as children:
+        for program in stack:
+            children.start(program)
+        while stack := [program for program in stack if not children.is_ready(program)]:
+            if signals.wait(0.2):
+                return
+            children.check()
+        say("\n".join(["wattledger is up. Ctrl-C stops it.", "", *lines, "", f"State and logs: {state}"]))
+        calm_at: float | None = time.monotonic() + _HURRY_SECONDS
+        while (received := signals.wait(2)) in (None, signal.SIGHUP):
+            children.check()
+            if received:
+                children.reload("collector")
+            if calm_at and time.monotonic() > calm_at:
+                calm_at = None
+                export(state, MEMORY_SECONDS)
+                children.reload("prometheus")
+
+
+def _plan(
+    state: Path, config_file: Path | None, alertmanager_config: Path | None, demo: bool
+) -> tuple[list[Program], list[str]]:
+    """The programs to start, and what to tell the user about them."""
+    ports = (9877, 9878, 9090, 9093, 3000, *[0] * (DEMO_NODES * demo))
+    node_at, collector_at, prometheus_at, alertmanager_at, grafana_at, *demo_at = loopback_addresses(ports)
+    if demo and not config_file:
+        config_file = Path(__file__).with_name("demo.yml")
+    alertmanager = programs.alertmanager(alertmanager_at, state, alertmanager_config)
+    nodes = [node_at, *demo_at]
+    prometheus = programs.prometheus(
+        prometheus_at, state, nodes, collector_at, alertmanager and alertmanager_at
+    )
+    node = programs.wattledger("node", node_at, state, config_file)
+    collector = programs.wattledger(
+        "collector", collector_at, state, config_file, f"--prometheus.url={prometheus.url}", "--interval=15"
+    )
+    grafana = programs.grafana(grafana_at, state, prometheus.url)
+    (state / "prometheus.url").write_text(prometheus.url)
+
+    query = urlencode({"g0.expr": _FIRST_QUERY, "g0.tab": 1}, safe=":")
+    rows = [
+        ("This machine", node.url),
+        *((f"Simulated node {number}", f"http://{at}") for number, at in enumerate(demo_at, 1)),
+        ("Collector", collector.url),
+        ("Prometheus", prometheus.url),
+        ("gCO2e by job", f"{prometheus.url}/graph?{query}"),
+        (
+            "Alertmanager",
+            alertmanager.url if alertmanager else "not installed: apt install prometheus-alertmanager",
+        ),
+        ("Grafana", grafana.url if grafana else "not installed: get it from grafana.com/grafana/download"),
+    ]
+    stack = [
+        node,
+        collector,
+        prometheus,
+        alertmanager,
+        grafana,
+        programs.demo(demo_at, state) if demo else None,
+    ]
+    return list(filter(None, stack)), [f"  {name:<18}{value}" for name, value in rows]
