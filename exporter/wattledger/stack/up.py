@@ -66,7 +66,7 @@ def _plan(
     alertmanager = programs.alertmanager(alertmanager_at, state, alertmanager_config)
     nodes = [node_at, *demo_at]
     prometheus = programs.prometheus(
-        prometheus_at, state, nodes, collector_at, alertmanager and alertmanager_at
+        prometheus_at, state, nodes, collector_at, alertmanager_at if alertmanager else None
     )
     node = programs.wattledger("node", node_at, state, config_file)
     collector = programs.wattledger(
