@@ -26,7 +26,10 @@ groups:
               "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
               "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"))
             * on (grid_zone) group_left () max by (grid_zone) (
-              wattledger_grid_intensity_grams_per_kwh
+              # Just after an outage, most of what is booked was used during it: take its mean.
+              (wattledger_grid_intensity_integral_total - last_over_time(wattledger_grid_intensity_integral_total[6h] offset 2m))
+              / (wattledger_grid_covered_seconds_total - last_over_time(wattledger_grid_covered_seconds_total[6h] offset 2m) > 300)
+              or on (grid_zone) wattledger_grid_intensity_grams_per_kwh
               or on (grid_zone) last_over_time(wattledger_grid_intensity_grams_per_kwh[2h])
             ), "basis", "live", "", "")
           or on (cluster, node, grid_zone) wattledger:default_price
@@ -76,8 +79,7 @@ groups:
                 or max by (epoch, meter) (last_over_time(wattledger:ledger{book="seen"}[6h]))
                 # With none, a young epoch counts from zero. An older one may have been booked before.
                 or max by (epoch, meter) (wattledger:reading) * on (epoch) group_left () (
-                  max by (epoch) (last_over_time(wattledger_job_start_time_seconds[5m]))
-                  <= bool scalar(clamp_min((last_over_time(wattledger:ledger{book="opened"}[6h]) or on () label_replace(vector(time()), "book", "opened", "", "")) - 180, time() - 21600 + 180))
+                  max by (epoch) (last_over_time(wattledger_job_start_time_seconds[5m])) <= bool scalar(clamp_min((last_over_time(wattledger:ledger{book="opened"}[6h]) or on () label_replace(vector(time()), "book", "opened", "", "")) - 180, time() - 21600 + 180))
                 )
               ), 0)
             # ...is posted to its job and its group...
@@ -104,10 +106,9 @@ groups:
       # When each book began. A job's id can return after its book has ended; this tells the two apart.
       - record: wattledger:started
         expr: |
-          max by (cluster, scheduler, job_id, job_name, team, user, grid_zone, book) (last_over_time(wattledger:started[6h]))
-          and on (cluster, scheduler, job_id, job_name, team, user, grid_zone, book) wattledger:ledger{book=~"job|group", account="kwh"}
-          or label_replace(floor(min by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (wattledger:ledger{book="seen", meter="kwh"} ^ 0 * on (epoch) group_left () max by (epoch) (last_over_time(wattledger_job_start_time_seconds[5m])))), "book", "job", "", "")
-          or label_replace(floor(min by (cluster, scheduler, team, user, grid_zone) (wattledger:ledger{book="seen", meter="kwh"} ^ 0 * on (epoch) group_left () max by (epoch) (last_over_time(wattledger_job_start_time_seconds[5m])))), "book", "group", "", "")
+          min_over_time(wattledger:started[6h]) and on (cluster, scheduler, job_id, job_name, team, user, grid_zone, book) wattledger:ledger{book=~"job|group", account="kwh"}
+          or label_replace(floor(min by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (wattledger:ledger{book="seen", meter="kwh"} ^ 0 * on (epoch) group_left () max by (epoch) (last_over_time(wattledger_job_start_time_seconds[5m])))) > scalar(clamp_min((last_over_time(wattledger:ledger{book="opened"}[6h]) or on () label_replace(vector(time()), "book", "opened", "", "")) - 180, time() - 21600 + 180)), "book", "job", "", "")
+          or max by (cluster, scheduler, job_id, job_name, team, user, grid_zone, book) (wattledger:ledger{book=~"job|group", account="kwh"}) * 0 + scalar(floor(vector(time())))
 
       # A job's opening balance: what its counters show beyond its book.
       - record: wattledger:opening
@@ -129,10 +130,13 @@ groups:
               (wattledger:reading{meter="kwh"} and on (job_id) wattledger:opening) ^ 0
               * on (cluster, node, grid_zone) group_left () max by (cluster, node, grid_zone) (wattledger:default_price)
             ), "account", "opening_grams", "", "")
+            or label_replace(wattledger:started{book="job"} - on (cluster, scheduler, job_id, job_name, team, user, grid_zone) min by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (
+              (wattledger:reading{meter="kwh"} and on (job_id) wattledger:opening) ^ 0 * on (epoch) group_left () max by (epoch) (last_over_time(wattledger_job_start_time_seconds[5m]))
+            ) > 1, "account", "opening_seconds", "", "")
             or label_replace(max by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (
               wattledger:ledger{book="seen", meter="kwh"} ^ 0 * on (epoch) group_left () max by (epoch) (last_over_time(wattledger_job_start_time_seconds[5m]))
               + on (epoch) group_left () max by (epoch) (last_over_time(wattledger_job_duration_seconds[5m]))
-            ) - on (cluster, scheduler, job_id, job_name, team, user, grid_zone) wattledger:started{book="job"}, "account", "seconds", "", "")
+            ) - on (cluster, scheduler, job_id, job_name, team, user, grid_zone) wattledger:started{book="job"} >= 0, "account", "seconds", "", "")
           )
           * on (cluster, scheduler, job_id, job_name, team, user, grid_zone) group_left (started) count_values without (book) ("started", wattledger:started{book="job"})
       - record: group:wattledger_booked:total
@@ -194,12 +198,12 @@ groups:
           job:wattledger_booked:total and on (cluster, scheduler, job_id, job_name, team, user, grid_zone) wattledger:started{book="job"} < time() - 86400
           or label_replace(
             count_values without (book) ("started", wattledger:started{book="job"} < time() - 86400)
-            * on (cluster, scheduler, job_id, job_name, team, user, grid_zone) group_left () clamp_min(wattledger:started{book="job"}, scalar(max(wattledger:ledger{book="opened"}))),
+            * on (cluster, scheduler, job_id, job_name, team, user, grid_zone) group_left () wattledger:started{book="job"},
             "account", "start_seconds", "", "")
       - record: group:wattledger_booked:aged
         expr: |
           group:wattledger_booked:total and on (cluster, scheduler, team, user, grid_zone) wattledger:started{book="group"} < time() - 86400
           or label_replace(
             count_values without (book) ("started", wattledger:started{book="group"} < time() - 86400)
-            * on (cluster, scheduler, team, user, grid_zone) group_left () clamp_min(wattledger:started{book="group"}, scalar(max(wattledger:ledger{book="opened"}))),
+            * on (cluster, scheduler, team, user, grid_zone) group_left () wattledger:started{book="group"},
             "account", "start_seconds", "", "")

@@ -61,6 +61,8 @@ class Fleet:
                 self._waiting[job.cluster, node, job.grid_zone].append((job, f"{number:x}-{index}"))
         self._shown = defaultdict(dict)
         self._held = Counter()
+        self._integrals = Counter()
+        self._integrated_until = self.start
         self._departed = defaultdict(Counter)
 
     def kwh(self, start=-math.inf, end=math.inf, **labels):
@@ -87,16 +89,28 @@ class Fleet:
         """Yields (target, time, {labels: value}). Scrapes fall one second before the rules' evaluations."""
         step = self.scrape_seconds
         for at in range(int((after + 1) // step + 1) * step - 1, int(until) + 1, step):
-            live = self.intensity(at)
-            zones = set() if live is None else {zone for _, _, zone in self._waiting}
-            name = "wattledger_grid_intensity_grams_per_kwh"
-            yield "grid", at, {_key(name, {"grid_zone": zone, "provider": "csv"}, {}): live for zone in zones}
+            yield (
+                "grid",
+                at,
+                {_key(name, labels, {}): value for name, labels, value in self._grid_metrics(at)},
+            )
             for place in self._waiting:
                 node = place[1]
                 target = {"job": "wattledger", "instance": f"{node}:9877"} | self.target_labels(node, at)
                 up = self.reachable(node, at) and self._random.random() >= self.failed_scrapes
                 metrics = self._metrics(place, at) if up else ()
                 yield place, at, {_key(name, labels, target): value for name, labels, value in metrics}
+
+    def _grid_metrics(self, at):
+        while self._integrated_until + 60 <= at + 1:
+            if (live := self.intensity(self._integrated_until)) is not None:
+                self._integrals.update(covered_seconds=60, intensity_integral=60 * live)
+            self._integrated_until += 60
+        if (live := self.intensity(at)) is not None:
+            for zone in {zone for _, _, zone in self._waiting}:
+                yield "wattledger_grid_intensity_grams_per_kwh", {"grid_zone": zone, "provider": "csv"}, live
+                for name, value in self._integrals.items():
+                    yield f"wattledger_grid_{name}_total", {"grid_zone": zone, "epoch": "grid"}, value
 
     def _metrics(self, place, at):
         cluster, node, zone = place

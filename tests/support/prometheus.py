@@ -91,10 +91,21 @@ def _field(number, payload):
 
 def _series(labels, samples):
     parts = [_field(1, _field(1, k.encode()) + _field(2, v.encode())) for k, v in sorted(labels.items()) if v]
-    for at, value in samples:
-        number = _STALE if value is None else struct.pack("<d", value)
-        parts.append(_field(2, b"\x09" + number + b"\x10" + _varint(round(at * 1000))))
-    return b"".join(parts)
+    return b"".join(parts) + (samples if isinstance(samples, bytes) else encode(samples))
+
+
+def encode(samples):
+    """[(time, value)] as `write` also takes them: quicker where many series have the same samples."""
+    return b"".join(
+        _field(
+            2,
+            b"\x09"
+            + (_STALE if value is None else struct.pack("<d", value))
+            + b"\x10"
+            + _varint(round(at * 1000)),
+        )
+        for at, value in samples
+    )
 
 
 def scraping(*urls, rules=(), seconds=1, labels=None):

@@ -7,6 +7,8 @@ PLACE: cluster, node, grid_zone
 TARGET: job, instance, cluster, node, exported_node
 JOULES: wattledger_job_energy_joules_total
 DEVICES: wattledger_device_energy_joules_total
+INTEGRAL: wattledger_grid_intensity_integral_total
+COVERED: wattledger_grid_covered_seconds_total
 # Where a scrape adds a label that we have too, ours becomes exported_*. <OWN> x <LABELS> takes ours back.
 OWN: label_replace(label_replace(label_replace(label_replace(
 LABELS: |-
@@ -19,9 +21,11 @@ PRICE: topk by (<PLACE>) (1, wattledger:price)
 PRICED: wattledger:reading and on (<PLACE>) wattledger:price
 STARTED: max by (epoch) (last_over_time(wattledger_job_start_time_seconds[<RECENT>]))
 EPOCH_STARTED: wattledger:ledger{book="seen", meter="kwh"} ^ 0 * on (epoch) group_left () <STARTED>
+BOOKS: wattledger:ledger{book=~"job|group", account="kwh"}
 KWH_PER_SECOND: (rate(wattledger:reading{meter="kwh"}[<RATE_WINDOW>]))
-OPENED_SECONDS: scalar(max(wattledger:ledger{book="opened"}))
 OPENED: (last_over_time(wattledger:ledger{book="opened"}[<MEMORY>]) or on () label_replace(vector(time()), "book", "opened", "", ""))
+# An epoch first scraped after this has never been booked unless it has a watermark.
+YOUNG_SINCE: scalar(clamp_min(<OPENED> - <GRACE_SECONDS>, time() - <MEMORY_SECONDS> + <GRACE_SECONDS>))
 # What one unit of growth on each meter adds to each account. x ^ 0 is 1 with the labels of x.
 POSTINGS: |-
   wattledger:reading{meter="grams"} ^ 0 * on (<PLACE>) group_left (basis) <PRICE> ^ 0
@@ -50,7 +54,10 @@ groups:
           or on (<PLACE>) label_replace(
             <PUE>
             * on (grid_zone) group_left () max by (grid_zone) (
-              wattledger_grid_intensity_grams_per_kwh
+              # Just after an outage, most of what is booked was used during it: take its mean.
+              (<INTEGRAL> - last_over_time(<INTEGRAL>[<MEMORY>] offset <CATCH_UP>))
+              / (<COVERED> - last_over_time(<COVERED>[<MEMORY>] offset <CATCH_UP>) > <RECENT_SECONDS>)
+              or on (grid_zone) wattledger_grid_intensity_grams_per_kwh
               or on (grid_zone) last_over_time(wattledger_grid_intensity_grams_per_kwh[2h])
             ), "basis", "live", "", "")
           or on (<PLACE>) wattledger:default_price
@@ -98,8 +105,7 @@ groups:
                 or max by (epoch, meter) (last_over_time(wattledger:ledger{book="seen"}[<MEMORY>]))
                 # With none, a young epoch counts from zero. An older one may have been booked before.
                 or max by (epoch, meter) (wattledger:reading) * on (epoch) group_left () (
-                  <STARTED>
-                  <= bool scalar(clamp_min(<OPENED> - <GRACE_SECONDS>, time() - <MEMORY_SECONDS> + <GRACE_SECONDS>))
+                  <STARTED> <= bool <YOUNG_SINCE>
                 )
               ), 0)
             # ...is posted to its job and its group...
@@ -122,10 +128,9 @@ groups:
       # When each book began. A job's id can return after its book has ended; this tells the two apart.
       - record: wattledger:started
         expr: |
-          max by (<JOB>, book) (last_over_time(wattledger:started[<MEMORY>]))
-          and on (<JOB>, book) wattledger:ledger{book=~"job|group", account="kwh"}
-          or label_replace(floor(min by (<JOB>) (<EPOCH_STARTED>)), "book", "job", "", "")
-          or label_replace(floor(min by (<GROUP>) (<EPOCH_STARTED>)), "book", "group", "", "")
+          min_over_time(wattledger:started[<MEMORY>]) and on (<JOB>, book) <BOOKS>
+          or label_replace(floor(min by (<JOB>) (<EPOCH_STARTED>)) > <YOUNG_SINCE>, "book", "job", "", "")
+          or max by (<JOB>, book) (<BOOKS>) * 0 + scalar(floor(vector(time())))
 
       # A job's opening balance: what its counters show beyond its book.
       - record: wattledger:opening
@@ -147,10 +152,13 @@ groups:
               (wattledger:reading{meter="kwh"} and on (job_id) wattledger:opening) ^ 0
               * on (<PLACE>) group_left () max by (<PLACE>) (wattledger:default_price)
             ), "account", "opening_grams", "", "")
+            or label_replace(wattledger:started{book="job"} - on (<JOB>) min by (<JOB>) (
+              (wattledger:reading{meter="kwh"} and on (job_id) wattledger:opening) ^ 0 * on (epoch) group_left () <STARTED>
+            ) > 1, "account", "opening_seconds", "", "")
             or label_replace(max by (<JOB>) (
               <EPOCH_STARTED>
               + on (epoch) group_left () max by (epoch) (last_over_time(wattledger_job_duration_seconds[<RECENT>]))
-            ) - on (<JOB>) wattledger:started{book="job"}, "account", "seconds", "", "")
+            ) - on (<JOB>) wattledger:started{book="job"} >= 0, "account", "seconds", "", "")
           )
           * on (<JOB>) group_left (started) count_values without (book) ("started", wattledger:started{book="job"})
       - record: group:wattledger_booked:total
@@ -210,12 +218,12 @@ groups:
           job:wattledger_booked:total and on (<JOB>) wattledger:started{book="job"} < time() - 86400
           or label_replace(
             count_values without (book) ("started", wattledger:started{book="job"} < time() - 86400)
-            * on (<JOB>) group_left () clamp_min(wattledger:started{book="job"}, <OPENED_SECONDS>),
+            * on (<JOB>) group_left () wattledger:started{book="job"},
             "account", "start_seconds", "", "")
       - record: group:wattledger_booked:aged
         expr: |
           group:wattledger_booked:total and on (<GROUP>) wattledger:started{book="group"} < time() - 86400
           or label_replace(
             count_values without (book) ("started", wattledger:started{book="group"} < time() - 86400)
-            * on (<GROUP>) group_left () clamp_min(wattledger:started{book="group"}, <OPENED_SECONDS>),
+            * on (<GROUP>) group_left () wattledger:started{book="group"},
             "account", "start_seconds", "", "")

@@ -19,13 +19,17 @@ def render(
     least_seconds = max(2 * HOUR, 4 * interval_seconds)
     if memory_seconds < least_seconds:
         raise UserError(f"The rules' memory must be at least {_duration(least_seconds)}.")
+    recent_seconds = max(300, 2 * interval_seconds)
     header, body = files(__package__).joinpath("ledger.template.yml").read_text().split("\n---\n")
     pieces = yaml.safe_load(header) | {
         "INTERVAL": _duration(interval_seconds),
         "COPY_INTERVAL": _duration(max(interval_seconds, min(HOUR, 60 * interval_seconds))),
         "MEMORY": _duration(memory_seconds),
         "MEMORY_SECONDS": str(memory_seconds),
-        "RECENT": _duration(max(300, 2 * interval_seconds)),
+        "RECENT": _duration(recent_seconds),
+        "RECENT_SECONDS": str(recent_seconds),
+        # By then after an outage, every node has been scraped and booked.
+        "CATCH_UP": _duration(interval_seconds + 60),
         # Several scrapes even at a short interval, so that live panels do not flicker.
         "RATE_WINDOW": _duration(max(60, 3 * interval_seconds)),
         # The longest that the first evaluation may follow the first scrape.
