@@ -3,18 +3,23 @@
 import contextlib
 import itertools
 import os
+import re
 import resource
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from wattledger.host import Host, parse_cpu_list
 from wattledger.jobs import procfs
 
+MAX_DEPTH = 12
 MAX_DIRECTORIES = 256
 MAX_THREADS = 4096
 
 
 class Hierarchy:
     """The one tree that counts CPU time. Trees overlap, so on a hybrid host only cpuacct is used."""
+
+    parents_keep_time = True
 
     def __init__(self, host: Host) -> None:
         self.host = host
@@ -28,6 +33,9 @@ class Hierarchy:
         self._threads = "tasks" if v1 else "cgroup.threads"
         # The other half is left for sockets and the store.
         self._spare_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+
+    def may_hold_jobs(self, path: str) -> bool:
+        return path.count("/") < MAX_DEPTH
 
     def hold(self, path: str) -> int | None:
         """A descriptor for `cpu_us`, which makes it several times cheaper; None if none can be spared."""
@@ -77,22 +85,28 @@ class Hierarchy:
         effective = "cpuset.cpus.effective" if self.version == 2 else "cpuset.effective_cpus"
         return parse_cpu_list(self.setting(path, effective) or self.setting(path, "cpuset.cpus"))
 
+    def subgroups(self, path: str) -> list[str]:
+        return [
+            f"{path}/{name}" for name in next(os.walk(self.root + path), ("", [], []))[1][:MAX_DIRECTORIES]
+        ]
+
+    @cached_property
+    def online(self) -> frozenset[int]:
+        return parse_cpu_list(procfs.read(f"{self.host.sysfs}/devices/system/cpu/online"))
+
     def pinned_cpus(self, path: str) -> frozenset[int]:
         """The CPUs that a job is confined to, by a cpuset or by affinity; none if it may run anywhere."""
-        online = parse_cpu_list(procfs.read(f"{self.host.sysfs}/devices/system/cpu/online"))
-        if (own := self.cpuset(path)) and own != online:
+        if (own := self.cpuset(path)) and own != self.online:
             return own
-        # The kubelet pins a pod's containers, but neither the pod nor its sandbox.
-        children = next(os.walk(self.root + path), ("", [], []))[1][:MAX_DIRECTORIES]
-        inner = {self.cpuset(f"{path}/{child}") for child in children} - {online, frozenset()}
-        if inner and "kubepods" in path:
-            return frozenset().union(*inner)
-        # Threads, not processes: OpenMP binds each one to a core of its own.
+        return self.affinity(self.pids(path, self._threads))
+
+    def affinity(self, threads: Iterable[int]) -> frozenset[int]:
+        """Of threads, not processes: OpenMP binds each one to a core of its own."""
         allowed: set[int] = set()
-        for count, thread in enumerate(self.pids(path, self._threads)):
+        for count, thread in enumerate(threads):
             with contextlib.suppress(OSError):
                 allowed |= os.sched_getaffinity(thread)
-            if allowed >= online or count == MAX_THREADS:
+            if allowed >= self.online or count == MAX_THREADS:
                 return frozenset()
         return frozenset(allowed)
 
@@ -102,12 +116,19 @@ class Freezer(Hierarchy):
 
     It counts no time, so that of its processes is added up. The sum falls when a step ends."""
 
+    parents_keep_time = False
+
     def __init__(self, host: Host) -> None:
         super().__init__(host)
+        self._cpuacct = self.root
         self.root, self.controller, self._spare_descriptors = str(host.cgroupfs / "freezer"), "freezer", 0
+
+    def may_hold_jobs(self, path: str) -> bool:
+        found = re.fullmatch(r"(/slurm[^/]*)(/uid_\d+)?", path)
+        return found is not None and not (found[2] and os.path.isdir(self._cpuacct + found[1]))
 
     def cpu_us(self, path: str, held: int | None) -> int | None:
         if "/job_" not in path:
-            return None
+            return 0
         stats = (procfs.stat(self.host.procfs, pid) for pid in self.pids(path))
         return sum(stat.own_us + stat.reaped_us for stat in stats if stat)

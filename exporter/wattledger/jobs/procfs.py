@@ -49,6 +49,13 @@ def command(procfs: Path, pid: int) -> str:
     return read(f"{procfs}/{pid}/cmdline", 4096).replace("\0", " ").strip()
 
 
+def user_id(user: str) -> int | None:
+    try:
+        return int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid
+    except (KeyError, ValueError):
+        return None
+
+
 def user_name(uid: int | None) -> str:
     """May wait for a directory service, so it belongs in a look-up thread."""
     if uid is None:

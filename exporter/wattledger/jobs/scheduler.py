@@ -79,7 +79,7 @@ class Scheduler:
 
     def match(self, path: str, inode: int, outer: Job | None) -> Job | None:
         """The job whose cgroup this is, if it is one of ours. `outer` is the job that it lies inside."""
-        raise NotImplementedError
+        return None
 
     def first_delay_seconds(self, job: Job) -> float:
         return 0
@@ -89,7 +89,11 @@ class Scheduler:
         raise NotImplementedError
 
     def inspect(self, job: Job) -> None:
-        """Read what the job's cgroup says about its reservations. Called now and then, in a tick."""
+        """Read where the job is pinned and what its cgroup reserves. Called now and then, in a tick."""
+        job.cpus = self.site.hierarchy.pinned_cpus(job.path)
+
+    def probe(self) -> None:
+        """Try what look-ups depend on, so that `health` can tell before there is a job. It may block."""
 
     def health(self) -> Health:
         raise NotImplementedError

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from wattledger.jobs import procfs
 from wattledger.jobs.job import Job
-from wattledger.jobs.scheduler import Scheduler
+from wattledger.jobs.scheduler import Scheduler, Site
 from wattledger.records import UNKNOWN, Health, JobName
 
 _UNIT = re.compile(r"/(?P<slice>[^/]+)\.slice/(?P<unit>[^/]+\.(?:service|scope))$")
@@ -27,6 +27,10 @@ def _unescape(name: str) -> str:
 
 class Systemd(Scheduler):
     source = "systemd"
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._unaccounted = any(site.host.cgroupfs.glob("systemd/*.slice/*.service"))
 
     def match(self, path: str, inode: int, outer: Job | None) -> Job | None:
         found = None if outer else _USER.search(path) or _UNIT.search(path)
@@ -56,9 +60,7 @@ class Systemd(Scheduler):
     def health(self) -> Health:
         if self.seen:
             return Health(self.source, "up", "services, scopes and user slices")
-        if self.site.hierarchy.version == 1 and any(
-            self.site.host.cgroupfs.glob("systemd/*.slice/*.service")
-        ):
+        if self._unaccounted:
             return Health(
                 self.source,
                 "down",

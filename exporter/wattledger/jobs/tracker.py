@@ -11,12 +11,15 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from wattledger.config.jobs import JobsConfig
+from wattledger.errors import UserError
 from wattledger.host import Host
 from wattledger.jobs.cgroups import Freezer, Hierarchy
 from wattledger.jobs.containers import Containers
 from wattledger.jobs.job import Job
+from wattledger.jobs.kubernetes import Kubernetes
 from wattledger.jobs.labels import Labels
-from wattledger.jobs.scheduler import Site
+from wattledger.jobs.processes import Processes
+from wattledger.jobs.scheduler import Scheduler, Site
 from wattledger.jobs.slurm import IN_CONTAINER, Slurm
 from wattledger.jobs.systemd import Systemd
 from wattledger.jobs.tree import CgroupTree
@@ -45,16 +48,18 @@ class JobTracker:
         self._marks = marks or {}
         self._has_history = marks is not None
         self._slurm = Slurm(site)
+        self._processes = Processes(site, self._cgroup_job, self._admit)
         # The first to match a cgroup has it, so the most general comes last.
-        schedulers = (self._slurm, Containers(site), Systemd(site))
+        schedulers = (self._slurm, Kubernetes(site), Containers(site), Systemd(site), self._processes)
         self._schedulers = {scheduler.source: scheduler for scheduler in schedulers}
         self._slurm_may_nest = self._slurm.controller.installed()
-        self._fault = ""
+        self._fault, self._fault_at = "", 0.0
         self._now = -math.inf
         self._sampled_at = now = host.clock.now().uptime
         self._trees = [CgroupTree(site.hierarchy, self._match, self._marks, now)]
         if site.hierarchy.version == 1 and (host.cgroupfs / "freezer").is_dir():
             self._trees.insert(0, CgroupTree(Freezer(host), self._match_frozen, self._marks, now))
+        self._processes.resume(self._marks, now)
         self._wake = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._follower = threading.Thread(target=self._follow, name="cgroups", daemon=True)
         self._follower.start()
@@ -63,7 +68,7 @@ class JobTracker:
         """Every live job, and once more each that ended; one that ended unnamed stays up to 15 s longer."""
         with self._lock:
             now = self._tell_time()
-            self._fault = ""
+            self._fault = self._fault if self._fault_at >= self._sampled_at else ""
             self._guarded(self._read_all, now)
             uses = [self._use(job, now) for job in self._jobs.values()]
             for use in uses:
@@ -84,6 +89,8 @@ class JobTracker:
         with self._lock:
             now, keys = self._tell_time(), {}
             for pid in pids:
+                if member := self._processes.job_of(pid):
+                    self._owners[pid] = (member, now + OWNER_SECONDS)
                 job, until = self._owners.get(pid, (None, 0))
                 if (not job or not job.parts or until <= now) and (found := self._cgroup_job(pid)):
                     job = found
@@ -93,7 +100,29 @@ class JobTracker:
             return keys
 
     def claim(self, pid: int, name: JobName) -> str:
-        raise NotImplementedError
+        """Make a process and its descendants a job until they exit, and return its key.
+
+        One in a Slurm job or a pod stays there, and that key is returned. One that is in a team keeps it."""
+        with self._lock:
+            job = self._processes.claim(pid, name, lambda job: self._shown(job).team, self._tell_time())
+            if not job or self._site.closed.is_set():
+                raise UserError(f"process {pid} cannot be seen from the exporter")
+            os.eventfd_write(self._wake, 1)
+            return job.key
+
+    def settle(self, seconds: float) -> None:
+        """Wait for the first look-ups, so that `health` and the names are worth showing once."""
+        deadline = time.monotonic() + seconds
+        probes = [threading.Thread(target=s.probe, daemon=True) for s in self._schedulers.values()]
+        for probe in probes:
+            probe.start()
+        while time.monotonic() < deadline:
+            down = {health.source for health in self.health() if health.state == "down"}
+            with self._lock:
+                awaited = {self._scheduler_of(job).source for job in self._jobs.values() if not job.named}
+            if awaited <= down and not any(probe.is_alive() for probe in probes):
+                return
+            time.sleep(0.02)
 
     def health(self) -> list[Health]:
         return [self._cgroup_health(), *(scheduler.health() for scheduler in self._schedulers.values())]
@@ -115,21 +144,26 @@ class JobTracker:
     def _match(self, path: str, inode: int, outer: Job | None) -> Job | None:
         for scheduler in self._schedulers.values():
             if job := scheduler.match(path, inode, outer):
-                if job.key in self._jobs:
-                    return self._jobs[job.key]
-                job.path, job.born, scheduler.seen = path, self._now, True
+                job.path = job.path or path
                 if self._slurm_may_nest and scheduler.source in ("kubernetes", "container"):
                     job.nests = IN_CONTAINER
-                self._jobs[job.key] = job
-                scheduler.lookups.add(job, scheduler.first_delay_seconds(job))
-                return job
+                return self._admit(job)
         return None
 
+    def _admit(self, job: Job) -> Job:
+        """The job of that key: this one, unless it is known already."""
+        if job.key not in self._jobs:
+            scheduler = self._scheduler_of(job)
+            self._jobs[job.key], job.born, scheduler.seen = job, self._now, True
+            scheduler.lookups.add(job, scheduler.first_delay_seconds(job))
+        return self._jobs[job.key]
+
     def _match_frozen(self, path: str, inode: int, outer: Job | None) -> Job | None:
-        slurm_root = self._site.hierarchy.root + path.partition("/uid_")[0]
-        if self._slurm.match(path, inode, outer) and not os.path.isdir(slurm_root):
-            return self._match(path, -inode, outer)
-        return None
+        # Each tree numbers its inodes from the start.
+        return self._match(path, -inode, outer) if path.startswith("/slurm") else None
+
+    def _scheduler_of(self, job: Job) -> Scheduler:
+        return self._schedulers[job.key.partition(":")[0]]
 
     def _cgroup_job(self, pid: int) -> Job | None:
         return next(filter(None, (tree.job_of(pid) for tree in self._trees)), None)
@@ -139,16 +173,13 @@ class JobTracker:
         for tree in self._trees:
             tree.read_all(now)
             marks |= tree.marks()
-        self._marks = marks
+        self._processes.poll(now, force=True)
+        self._marks = marks | self._processes.marks()
         for job in self._jobs.values():
-            if job.inspect_at <= now and job.parts and job.path:
-                self._inspect(job, now)
-
-    def _inspect(self, job: Job, now: float) -> None:
-        """Pinning mostly happens as a job starts, so it is looked at ever more rarely."""
-        job.inspect_at = now + min(2 * (now - job.born), MAX_INSPECT_SECONDS)
-        job.cpus = self._site.hierarchy.pinned_cpus(job.path)
-        self._schedulers[job.name.scheduler].inspect(job)
+            if job.inspect_at <= now and job.parts:
+                # Pinning mostly happens as a job starts, so it is looked at ever more rarely.
+                job.inspect_at = now + min(2 * (now - job.born), MAX_INSPECT_SECONDS)
+                self._scheduler_of(job).inspect(job)
 
     def _use(self, job: Job, now: float) -> JobUse:
         named = job.named  # Before the name, which a look-up may be about to improve.
@@ -174,7 +205,7 @@ class JobTracker:
         for descriptor in (self._wake, *(tree.inotify.fd for tree in self._trees if tree.inotify.fd >= 0)):
             news.register(descriptor, select.POLLIN)
         while not self._site.closed.is_set():
-            polling = any(tree.young for tree in self._trees)
+            polling = self._processes.active or any(tree.young for tree in self._trees)
             if any(
                 descriptor == self._wake
                 for descriptor, _ in news.poll(POLL_SECONDS * 1000 if polling else None)
@@ -188,13 +219,15 @@ class JobTracker:
     def _catch_up(self, now: float) -> None:
         for tree in self._trees:
             tree.follow(now)
+        self._processes.poll(now, force=False)
 
     def _guarded(self, step: Callable[[float], None], now: float) -> None:
         try:
             step(now)
         except Exception as error:
-            log.debug("cannot follow jobs", exc_info=True)
-            self._fault = repr(error)
+            if not self._fault:
+                log.exception("cannot follow jobs")
+            self._fault, self._fault_at = repr(error), now
 
     def _cgroup_health(self) -> Health:
         hierarchy = self._site.hierarchy

@@ -12,9 +12,9 @@ from wattledger.jobs.cgroups import Hierarchy
 from wattledger.jobs.inotify import OVERFLOW, Inotify
 from wattledger.jobs.job import Job
 
-MAX_DEPTH = 12
 YOUNG_SECONDS = 5
 _MIN_RATE_SECONDS = 0.1
+_CPUS = os.cpu_count() or 1
 
 Match = Callable[[str, int, Job | None], Job | None]
 """The job that a new directory stands for, from its path, its inode and the job around it."""
@@ -83,7 +83,7 @@ class CgroupTree:
     def read_all(self, now: float) -> None:
         self.follow(now)
         for branch in [*self._watched.values(), *self.unwatched]:
-            if branch.children and self._settle(branch, [], now) is None:
+            if branch.children and self._settle(branch, [], now, rebase=False) is None:
                 self._list(branch, now)
 
     def marks(self) -> dict[str, int]:
@@ -114,7 +114,7 @@ class CgroupTree:
         else:
             self._watched[group.watch] = group
         self._list(group, now)
-        self._settle(group, [], now)
+        self._settle(group, [], now, rebase=True)
 
     def _list(self, branch: Group, now: float) -> None:
         if (children := branch.children) is None:
@@ -146,7 +146,7 @@ class CgroupTree:
             self.young[group] = now
         around = job or outer
         leads_on = not around or (around.nests and around.nests.fullmatch(path, len(around.path)))
-        if leads_on and path.count("/") < MAX_DEPTH:
+        if leads_on and self.hierarchy.may_hold_jobs(path):
             self._descend(group, now)
         return group
 
@@ -161,7 +161,7 @@ class CgroupTree:
             group.total_us, group.read_at = total_us, now
         return total_us
 
-    def _settle(self, branch: Group, gone: list[Group], now: float) -> int | None:
+    def _settle(self, branch: Group, gone: list[Group], now: float, rebase: bool) -> int | None:
         """Read a branch and its children, and return the time in it that has no owner yet."""
         before_us = self.hierarchy.cpu_us(branch.path, branch.held)
         totals = [self._read(child, now) for child in (branch.children or {}).values()]
@@ -170,17 +170,16 @@ class CgroupTree:
             return None
         beyond_us = (before_us + after_us) // 2
         for child, total_us in zip((branch.children or {}).values(), totals, strict=True):
-            # One that vanished just now keeps what it had, and gets the rest when the news arrives.
             beyond_us -= child.known_us() if total_us is None else total_us
-        if None in totals and not gone:
-            return 0
+        if None in totals and not rebase:
+            return 0  # A child vanished just now. Its last time must wait here until the news arrives.
         unowned_us = beyond_us - branch.beyond_children_us - sum(group.known_us() for group in gone)
         branch.beyond_children_us = beyond_us
         return unowned_us
 
     def _bury(self, branch: Group, gone: list[Group], now: float) -> None:
         """Share out what removed cgroups used after their last reading, by their pace before it."""
-        unowned_us = self._settle(branch, gone, now)
+        unowned_us = self._settle(branch, gone, now, rebase=True)
         heirs = [g for top in gone for g in top.below() if g.job and g.outer is top.outer]
         guesses = [(group.rate + 1000) * (now - group.read_at + 0.001) for group in heirs]
         if unowned_us is None and branch is not self._root and not self._exists(branch):
@@ -188,11 +187,12 @@ class CgroupTree:
             assert branch.children is not None
             branch.children.update((f"/{group.inode}", group) for group in gone)
             return
-        if branch is self._root or branch.job:
-            # These have processes of their own, whose time is in the same figure.
-            unowned_us = min(unowned_us or 0, int(sum(guesses)))
-        for group, guess in zip(heirs, guesses, strict=True):
-            group.charge(int(max(0, unowned_us or 0) * guess / sum(guesses)))
+        # The root and jobs have processes of their own, whose time is in the same figure.
+        shared = branch is self._root or branch.job
+        most_us = sum(guesses) if shared else sum(now - g.read_at + 1 for g in heirs) * 1e6 * _CPUS
+        if unowned_us and unowned_us > 0 and self.hierarchy.parents_keep_time:
+            for group, guess in zip(heirs, guesses, strict=True):
+                group.charge(int(min(unowned_us, most_us) * (guess / sum(guesses))))
         for group in gone:
             self._drop(group, now)
 

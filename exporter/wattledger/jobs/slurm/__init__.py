@@ -1,7 +1,7 @@
 """Slurm: a job's cgroup gives its id, and the controller the rest."""
 
+import contextlib
 import math
-import os
 import random
 import re
 import socket
@@ -20,6 +20,7 @@ _V1 = re.compile(r"/slurm(?:_(?P<node>[^/]+))?/uid_(?P<uid>[0-9]{1,10})/job_(?P<
 _V2 = re.compile(
     r"/(?:(?P<node>[^/]+)_)?slurmstepd\.scope/(?:job_(?P<id>[0-9]+)|(?P<sluid>s[0-9A-HJKMNP-TV-Z]{13}))$"
 )
+_ROOT = re.compile(r"^/slurm(_[^/]+)?$|slurmstepd\.scope$")
 _STEP_TITLE = re.compile(r"slurmstepd: \[([0-9]+)\.")
 IN_CONTAINER = re.compile(r"(/[^/]*[0-9a-f]{64}[^/]*)?(/[^/]+\.slice)?(/[^/]*slurm[^/]*(/uid_\d+)?)?")
 """The way from a pod or a container to the jobs of a slurmd that runs in it."""
@@ -38,6 +39,7 @@ class Slurm(Scheduler):
         self._node_names = {*names, *(name.partition(".")[0] for name in names)}
 
     def match(self, path: str, inode: int, outer: Job | None) -> Job | None:
+        self.seen = self.seen or (not outer and _ROOT.search(path) is not None)
         found = _V1.search(path) or _V2.search(path)
         if not found or "/user.slice/" in path:
             return None
@@ -52,8 +54,8 @@ class Slurm(Scheduler):
         proc = self.site.host.procfs
         if not job.ident.isdecimal():
             # Any process can take such a title, but only slurmstepd is in a step's `slurm` directory.
-            steps = next(os.walk(self.site.hierarchy.root + job.path), ("", [], []))[1]
-            daemons = (pid for step in steps for pid in self.site.hierarchy.pids(f"{job.path}/{step}/slurm"))
+            steps = self.site.hierarchy.subgroups(job.path)
+            daemons = (pid for step in steps for pid in self.site.hierarchy.pids(f"{step}/slurm"))
             title = next(
                 filter(None, (_STEP_TITLE.match(procfs.command(proc, pid)) for pid in daemons)), None
             )
@@ -66,7 +68,9 @@ class Slurm(Scheduler):
         )
         job.name = replace(job.name, user=procfs.user_name(uid))
         if self.controller.installed():
-            self._questions.add(job, random.uniform(0, self.site.config.slurm.spread_seconds))
+            # Exporters are often restarted together, and then each asks about all of its node's jobs.
+            spread_seconds = self.site.config.slurm.spread_seconds * (4 if job.born == -math.inf else 1)
+            self._questions.add(job, random.uniform(0, spread_seconds))
         elif uid is None and job.born > -math.inf and self.site.host.clock.now().uptime < job.born + 2:
             return False  # Its first task has yet to start.
         else:
@@ -95,30 +99,31 @@ class Slurm(Scheduler):
             job.reserved_cpus = share.cpus
 
     def inspect(self, job: Job) -> None:
-        if not job.reserved_cpus:
-            job.reserved_cpus = len(parse_cpu_list(self.site.hierarchy.setting(job.path, "cpuset.cpus")))
+        super().inspect(job)
+        cpuset = parse_cpu_list(self.site.hierarchy.setting(job.path, "cpuset.cpus"))
+        if not job.reserved_cpus or not self.controller.installed():
+            job.reserved_cpus = len(cpuset)
+
+    def probe(self) -> None:
+        if self.seen and self.controller.installed():
+            with contextlib.suppress(ControllerError):
+                self.controller.record("1")
 
     def health(self) -> Health:
-        by_id = "jobs are shown by id, with no team"
         if not self.seen:
-            root = self.site.host.cgroupfs
-            if any(root.glob("*/slurm*")) or any(root.glob("*.slice/*slurmstepd.scope")):
-                return self._ready() or Health(self.source, "up", "no jobs yet")
             return Health(
                 self.source, "absent", "no Slurm cgroups (they need ProctrackType=proctrack/cgroup)"
             )
-        if self.controller.fault:
+        if not self.controller.installed():
+            fault = "squeue is not on PATH"
+            remedy = (
+                "install Slurm's client, or set jobs.slurm.bin_dir to the directory of squeue and scontrol"
+            )
+        elif fault := self.controller.fault:
             remedy = "make `squeue` work for wattledger's user: it needs slurm.conf, MUNGE and slurmctld"
-            return Health(self.source, "down", f"new {by_id}: {self.controller.fault}", remedy)
-        if self._hidden:
+        elif self._hidden:
+            fault = "squeue does not list them"
             remedy = "with PrivateData=jobs, run wattledger as root or as a Slurm operator"
-            return Health(self.source, "down", f"{by_id}: squeue does not list them", remedy)
-        return self._ready() or Health(self.source, "up", "jobs named by squeue")
-
-    def _ready(self) -> Health | None:
-        if self.controller.installed():
-            return None
-        remedy = "install Slurm's client, or set jobs.slurm.bin_dir to the directory of squeue and scontrol"
-        return Health(
-            self.source, "down", "jobs are shown by id, with no team: squeue is not on PATH", remedy
-        )
+        else:
+            return Health(self.source, "up", "jobs named by squeue")
+        return Health(self.source, "down", f"new jobs are shown by id, with no team: {fault}", remedy)

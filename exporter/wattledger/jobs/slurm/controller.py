@@ -16,8 +16,18 @@ from wattledger.jobs.scheduler import back_off
 from wattledger.jobs.slurm import hostlist
 
 TIMEOUT_SECONDS = 20
-MIN_PAUSE_SECONDS = 0.05
-_FIELDS = ("JobID", "JobArrayID", "UserName", "Account", "NumCPUs", "NumNodes", "tres-alloc", "Name")
+_REQUESTS = ("tres-alloc", "tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task")
+_FIELDS = (
+    "JobID",
+    "JobArrayID",
+    "UserName",
+    "Account",
+    "Name",
+    "NumCPUs",
+    "NumNodes",
+    "OverSubscribe",
+    *_REQUESTS,
+)
 _SHARE = re.compile(r"^ +Nodes=(\S+) CPU_IDs=(\S*) Mem=\S* GRES(?:_IDX)?=(\S*)", re.MULTILINE)
 _GPUS = re.compile(r"(?:^|,)gpu([^(,]*)\(IDX:([-0-9,]+)\)")
 _MIG_PROFILE = re.compile(r"\dg\.\d+gb")
@@ -49,12 +59,12 @@ def parse_record(output: str, job_id: str, mark: str) -> Record | None:
     """`mark` ends each field. It is random, because names and accounts are text that users choose."""
     fields = output.split(mark)
     for start in range(0, len(fields) - len(_FIELDS), len(_FIELDS)):
-        raw_id, shown_id, user, account, cpus, nodes, resources, name = fields[start : start + len(_FIELDS)]
+        raw_id, shown_id, user, account, name, *sizes = fields[start : start + len(_FIELDS)]
         if raw_id.strip() == job_id:
-            cpu_count, node_count = (int(n) if re.fullmatch("[0-9]{1,9}", n) else 0 for n in (cpus, nodes))
-            account = "" if account == "(null)" else account
-            # Nodes can be asked for GPUs that the controller keeps no account of.
-            return Record(shown_id, user, account, cpu_count, node_count, "gpu" in resources, name)
+            cpus, nodes = (int(size) if re.fullmatch("[0-9]{1,9}", size) else 0 for size in sizes[:2])
+            # A job that takes whole nodes gets their GPUs without asking.
+            has_gpus = sizes[2] == "NO" or "gpu" in "".join(sizes[3:])
+            return Record(shown_id, user, "" if account == "(null)" else account, cpus, nodes, has_gpus, name)
     return None
 
 
@@ -116,7 +126,7 @@ class Controller:
             self._next_call = time.monotonic() + back_off(self._failures, 2, 120)
             self._failures += 1
             raise ControllerError(self.fault) from None
-        # The slower the controller, the longer the pause.
-        self._next_call = time.monotonic() + max(MIN_PAUSE_SECONDS, time.monotonic() - started)
+        # Pause for as long as the call took, so that a slow controller is asked less often.
+        self._next_call = 2 * time.monotonic() - started
         self.fault, self._failures = "", 0
         return os.fsdecode(reply.stdout)

@@ -1,0 +1,251 @@
+"""Jobs that are trees of plain processes: those that a rule matches, and those that were claimed.
+
+A process that ends hands its time to the parent that waits for it. So a parent's count of such time, less
+what its children were seen to have, covers those too short to be seen and the last moments of the rest.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from wattledger.config.jobs import ProcessRule
+from wattledger.jobs import procfs
+from wattledger.jobs.job import Job
+from wattledger.jobs.scheduler import Scheduler, Site
+from wattledger.records import UNKNOWN, Health, JobName
+
+WALK_SECONDS = 0.5
+MAX_RECHECK_SECONDS = 60
+_YOUNG_SECONDS = 5
+"""A process that joins a job at this age or less brings all of its time with it."""
+_POLLED_MARK = "polled"
+
+
+@dataclass(slots=True, eq=False)
+class Process:
+    pid: int
+    stat: procfs.Stat
+    check_at: float = 0.0
+    """When to look again at its command and its cgroup, which `exec` and schedulers change."""
+    job: Job | None = None
+    outer: Job | None = None
+    """The job of its cgroup."""
+    credit_us: int = 0
+    """Time of ended children that is already charged, and has yet to show in `stat.reaped_us`."""
+
+
+class Processes(Scheduler):
+    source = "process"
+
+    def __init__(
+        self, site: Site, cgroup_job: Callable[[int], Job | None], admit: Callable[[Job], Job]
+    ) -> None:
+        super().__init__(site)
+        self._proc = site.host.procfs
+        self._cgroup_job, self._admit = cgroup_job, admit
+        self._rules = [(rule, re.compile(rule.command or "")) for rule in site.config.processes]
+        self._uids = {rule.user: procfs.user_id(rule.user) for rule, _ in self._rules if rule.user}
+        self._all: dict[int, Process] = {}
+        self._members: dict[int, Process] = {}
+        self._outside_parents: dict[int, procfs.Stat] = {}
+        self._per_user: set[str] = set()
+        self._fresh_from_us = 0
+        self._walked_at = 0.0
+
+    @property
+    def active(self) -> bool:
+        return bool(self._rules or self._members)
+
+    def resume(self, marks: dict[str, int], now: float) -> None:
+        """Charge the trees that were there before a restart for their growth since."""
+        self._fresh_from_us = marks.get(_POLLED_MARK, int(now * 1e6))
+        if self._rules:
+            self._walk(now)
+        totals = self.marks()
+        for job in {member.job for member in self._members.values() if member.job}:
+            if job.key in marks:
+                outer = next(member.outer for member in self._members.values() if member.job is job)
+                charged_us = max(0, totals[job.key] - marks[job.key])
+                job.charge(charged_us - job.pending_us, outer)
+
+    def marks(self) -> dict[str, int]:
+        marks = {_POLLED_MARK: int(self._walked_at * 1e6)} if self._rules else {}
+        for member in self._members.values():
+            if job := member.job:
+                marks[job.key] = marks.get(job.key, 0) + member.stat.own_us + member.stat.reaped_us
+        return marks
+
+    def poll(self, now: float, force: bool) -> None:
+        if self.active and (force or now - self._walked_at >= WALK_SECONDS):
+            self._charge_members(now)
+            self._walk(now)
+        if not self.active:
+            self._all = {}
+
+    def claim(self, pid: int, name: JobName, team_of: Callable[[Job], str], now: float) -> Job | None:
+        """The job that the process is in afterwards; None if there is no such process."""
+        self.poll(now, force=True)
+        if not (stat := procfs.stat(self._proc, pid)):
+            return None
+        outer = self._cgroup_job(pid)
+        if outer and outer.exclusive:
+            return outer
+        if not self.active:
+            self._fresh_from_us = int(now * 1e6)
+            self._walk(now)
+        process = self._all.setdefault(pid, Process(pid, stat))
+        former, key = process.job, self.key(f"claim-{pid}-{stat.started_us}")
+        teams = (team_of(job) for job in (former, outer) if job)
+        team = next((team for team in teams if team != UNKNOWN), None)
+        job = self._admit(Job(key, name, named=True, team=team))
+        family = {pid}
+        for relative in sorted(self._all.values(), key=lambda other: other.stat.started_us):
+            if (relative is process or relative.stat.parent in family) and relative.job is former:
+                family.add(relative.pid)
+                relative.stat = procfs.stat(self._proc, relative.pid) or relative.stat
+                self._move(relative, job, now)
+        self._note_outside_parents()
+        return job
+
+    def job_of(self, pid: int) -> Job | None:
+        member = self._members.get(pid)
+        return member.job if member else None
+
+    def look_up(self, job: Job) -> bool:
+        if job.ident:
+            job.name = replace(job.name, user=procfs.user_name(int(job.ident)))
+        job.named = True
+        return True
+
+    def inspect(self, job: Job) -> None:
+        tasks = (f"{self._proc}/{pid}/task" for pid, member in self._members.items() if member.job is job)
+        threads = (int(thread) for task in tasks for thread in next(os.walk(task), ("", [], []))[1])
+        job.cpus = self.site.hierarchy.affinity(threads)
+
+    def health(self) -> Health:
+        if not self._rules:
+            return Health(self.source, "absent", "no rules in jobs.processes")
+        if unknown := [user for user, uid in self._uids.items() if uid is None]:
+            detail = f"jobs.processes names no user of this machine: {', '.join(unknown)}"
+            return Health(self.source, "down", detail, "correct the name, or give the numeric uid")
+        if not procfs.stat(self._proc, 1):
+            remedy = "run without hidepid or ProtectProc; in a container, share the host's PID namespace"
+            return Health(self.source, "down", "other users' processes are hidden", remedy)
+        return Health(self.source, "up", f"rules in jobs.processes: {len(self._rules)}")
+
+    def _charge_members(self, now: float) -> None:
+        # Parents come first, so a child that is read alive is never also in its parent's figure.
+        stats = {pid: procfs.stat(self._proc, pid) for pid in self._members}
+        alive = {pid: s for pid, s in stats.items() if s and s.started_us == self._all[pid].stat.started_us}
+        ended: dict[int, list[Process]] = {}
+        for pid in stats.keys() - alive.keys():
+            heir, hops = self._members[pid].stat.parent, 0
+            while heir in stats and heir not in alive and hops < len(stats):
+                heir, hops = self._members[heir].stat.parent, hops + 1
+            ended.setdefault(heir, []).append(self._members[pid])
+        for pid, stat in alive.items():
+            self._charge_member(self._members[pid], stat, ended.pop(pid, []))
+        for heir, members in ended.items():
+            before, after = self._outside_parents.get(heir), procfs.stat(self._proc, heir)
+            if before and after and before.started_us == after.started_us:
+                # The parent may have had other children, so no more than these can have used.
+                most_us = int((now - self._walked_at) * 1e6) * min(len(members), os.cpu_count() or 1)
+                _share(min(after.reaped_us - before.reaped_us - _known_us(members), most_us), members)
+        for pid in stats.keys() - alive.keys():
+            self._move(self._all.pop(pid), None, now)
+
+    def _charge_member(self, member: Process, stat: procfs.Stat, ended: list[Process]) -> None:
+        reaped_us = stat.reaped_us - member.stat.reaped_us - member.credit_us - _known_us(ended)
+        # A parent that ignores its children is never told their time, so credit lasts for one round.
+        member.credit_us = min(max(-reaped_us, 0), _known_us(ended))
+        _share(reaped_us, ended or [member])
+        _share(stat.own_us - member.stat.own_us, [member])
+        member.stat = stat
+
+    def _walk(self, now: float) -> None:
+        try:
+            pids = {int(name) for name in os.listdir(self._proc) if name.isdecimal()}
+        except OSError:
+            return
+        for pid in self._all.keys() - pids - self._members.keys():
+            del self._all[pid]
+        for pid in pids - self._all.keys():
+            if stat := procfs.stat(self._proc, pid):
+                self._all[pid] = Process(pid, stat)
+        due = [process for process in self._all.values() if process.check_at <= now]
+        for process in sorted(due, key=lambda process: (process.stat.started_us, process.pid)):
+            self._check(process, now)
+        self._note_outside_parents()
+        self._walked_at, self._fresh_from_us = now, int((now - _YOUNG_SECONDS) * 1e6)
+
+    def _check(self, process: Process, now: float) -> None:
+        age_seconds = now - process.stat.started_us / 1e6
+        process.check_at = now + min(age_seconds, MAX_RECHECK_SECONDS * (1 + process.pid % 16 / 16))
+        job, is_new = process.job or self.job_of(process.stat.parent), not process.job
+        # A rule for a command, unlike one for a user, takes processes out of a user's job.
+        rule = self._rule_for(process.pid) if not job or job.key in self._per_user else None
+        if not job and not rule:
+            return
+        process.outer = self._cgroup_job(process.pid)
+        if process.outer and process.outer.exclusive:
+            self._move(process, None, now)
+            return
+        if is_new:
+            process.stat = procfs.stat(self._proc, process.pid) or process.stat
+        if rule and (rule.command or not job):
+            job = self._job_for(rule, process)
+        self._move(process, job, now)
+        if is_new and process.stat.started_us >= self._fresh_from_us:
+            _share(_known_us([process]), [process])
+
+    def _rule_for(self, pid: int) -> ProcessRule | None:
+        # Kernel threads have no command line.
+        command = procfs.command(self._proc, pid) if self._rules and pid != os.getpid() else ""
+        for rule, pattern in self._rules if command else ():
+            if pattern.search(command) and (not rule.user or self._uids[rule.user] == self._uid(pid)):
+                return rule
+        return None
+
+    def _uid(self, pid: int) -> int:
+        uid = procfs.uid(self._proc, pid)
+        return -1 if uid is None else uid
+
+    def _job_for(self, rule: ProcessRule, process: Process) -> Job:
+        uid = self._uid(process.pid)
+        if rule.command:
+            # The start time, in hundredths of a second since boot, tells apart two runs with one PID.
+            ident = f"{process.pid}-{self.site.host.boot_id[:4]}{process.stat.started_us // 10_000:x}"
+            job_name = rule.job_name or procfs.read(f"{self._proc}/{process.pid}/comm")
+        else:
+            ident, job_name = f"user-{uid}", rule.job_name or f"user-{uid}"
+            self._per_user.add(self.key(ident))
+        name = JobName(self.source, f"{self.site.node_name}/{ident}", job_name, rule.team or UNKNOWN)
+        return self._admit(Job(self.key(ident), name, str(uid) if uid >= 0 else ""))
+
+    def _move(self, process: Process, job: Job | None, now: float) -> None:
+        former, process.job = process.job, job
+        if job:
+            job.join()
+            process.outer = process.outer or self._cgroup_job(process.pid)
+            self._members[process.pid] = process
+        else:
+            self._members.pop(process.pid, None)
+        if former:
+            former.leave(now)
+
+    def _note_outside_parents(self) -> None:
+        parents = {member.stat.parent for member in self._members.values()} - self._members.keys()
+        self._outside_parents = {pid: stat for pid in parents if (stat := procfs.stat(self._proc, pid))}
+
+
+def _known_us(processes: list[Process]) -> int:
+    return sum(process.stat.own_us + process.stat.reaped_us + process.credit_us for process in processes)
+
+
+def _share(cpu_us: int, processes: list[Process]) -> None:
+    for process in processes if cpu_us > 0 else ():
+        if process.job:
+            process.job.charge(cpu_us // len(processes), process.outer)

@@ -1,0 +1,86 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wattledger.config import load_config
+from wattledger.errors import UserError
+from wattledger.jobs.labels import MAX_LENGTH, Labels, clean
+from wattledger.records import JobName
+
+JOB = JobName("slurm", "7", "train-0042", "phys-a", "alice")
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(section):
+        (tmp_path / "c.yml").write_text(f"jobs: {section}")
+        return Labels(load_config(tmp_path / "c.yml").jobs)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("section", "expected"),
+    [
+        ("{}", ("train-0042", "phys-a", "alice")),
+        ("{relabel: [{match: {team: phys-.*}, set: {team: physics}}]}", ("train-0042", "physics", "alice")),
+        ("{relabel: [{match: {team: phys}, set: {team: physics}}]}", ("train-0042", "phys-a", "alice")),
+        (
+            "{relabel: [{match: {team: phys-a, user: bob}, set: {team: x}}]}",
+            ("train-0042", "phys-a", "alice"),
+        ),
+        (
+            "{relabel: [{match: {job_name: '(?P<stem>.+)-\\d+'}, set: {job_name: $stem}}]}",
+            ("train", "phys-a", "alice"),
+        ),
+        (
+            "{relabel: [{set: {team: $user}}, {match: {team: alice}, set: {team: 007}}]}",
+            ("train-0042", "007", "alice"),
+        ),
+        (
+            "{drop_labels: [user], relabel: [{match: {user: alice}, set: {team: ml}}]}",
+            ("train-0042", "ml", "none"),
+        ),
+    ],
+)
+def test_labels_are_mapped_in_order_and_then_dropped(load, section, expected):
+    assert load(section).apply(JOB) == JobName("slurm", "7", *expected)
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        (
+            "{relabel: [{match: {team: '('}, set: {team: x}}]}",
+            r"relabel\[0\].*match.team.*regular expression",
+        ),
+        ("{relabel: [{match: {account: a}, set: {team: x}}]}", "account.*expected one of.*team"),
+        ("{relabel: [{set: {team: $typo}}]}", "set.team.*job_name"),
+        ("{relabel: [{set: {job_id: x}}]}", "job_id.*expected one of"),
+        ("{relabel: [{set: {}}]}", "at least one"),
+        ("{drop_labels: [job_id]}", "drop_labels.*expected one of.*user"),
+        ("{processes: [{job_name: x}]}", r"processes\[0\].*`command`, `user` or both"),
+        ("{processes: [{command: '*.py'}]}", "command.*regular expression"),
+        ("{kubernetes: {api_url: 10.0.0.1}}", "api_url"),
+    ],
+)
+def test_a_wrong_rule_stops_the_start_with_its_path(load, section, message):
+    with pytest.raises(UserError, match=message):
+        load(section)
+
+
+def test_blank_labels_fall_back_and_the_nodes_own_names_are_kept_free(load):
+    assert load("{}").apply(JobName("slurm", "7", " \n", "", "")) == JobName("slurm", "7", "7")
+    assert load("{}").apply(JobName("slurm", "7", "_idle")).job_name != "_idle"
+
+
+def test_long_names_are_cut_but_stay_apart():
+    first, second = clean("x" * 10_000 + "a"), clean("x" * 10_000 + "b")
+    assert first != second and len(first) == len(second) == MAX_LENGTH
+
+
+@given(st.binary(max_size=600).map(lambda raw: raw.decode(errors="surrogateescape")) | st.text())
+def test_any_name_becomes_one_short_line_of_utf8(text):
+    cleaned = clean(text)
+    assert len(cleaned.encode().decode().splitlines()) <= 1 and len(cleaned) <= MAX_LENGTH
+    assert clean(cleaned) == cleaned
