@@ -1,0 +1,177 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wattledger.accounting.attribution import Span, apportion, attribute
+from wattledger.accounting.platform import Excess
+from wattledger.records import SLOTS, Device, GpuSlice, GpuUse, JobName, JobUse
+
+SOCKETS = [
+    Device("cpu", f"package-{n}", "counter", "", 1000, 0, cpus=frozenset({2 * n, 2 * n + 1})) for n in (0, 1)
+]
+GPUS = [Device("gpu", f"GPU-{n}", "counter", "", 1000, 0, aliases=frozenset({f"nvidia{n}"})) for n in (0, 1)]
+PLATFORM = Device("other", "platform", "integrated", "", 9000, 0, whole_server=True)
+QUIET = dict.fromkeys(range(4), 0)
+
+
+def job(key, **use):
+    return JobUse(key, JobName("slurm", key, key), **use)
+
+
+def span(device, watts, idle_watts=0, use=None):
+    return Span(device, round(watts * 1e6), 1, idle_watts, use)
+
+
+def joules(spans, jobs, owners=None, busy_us=QUIET):
+    rows = attribute(spans, jobs, owners or {}, busy_us).by_job
+    return {
+        f"{key} {component} {share}": round(uj / 1e6, 4)
+        for key, row in rows.items()
+        for (component, share), uj in zip(SLOTS, row, strict=True)
+        if uj
+    }
+
+
+def test_active_cpu_energy_follows_cpu_time_and_idle_energy_follows_reserved_cores():
+    jobs = [job("a", cpu_us=600, reserved_cpus=1), job("b", cpu_us=200)]
+    assert joules(
+        [span(device, 90, 40) for device in SOCKETS], jobs, busy_us=dict.fromkeys(range(4), 250)
+    ) == {
+        "a cpu active": 60,
+        "b cpu active": 20,
+        "_system cpu active": 20,
+        "a cpu idle": 20,
+        "_idle cpu idle": 60,
+    }
+
+
+def test_a_pinned_job_pays_from_its_socket_and_a_free_one_from_the_other():
+    jobs = [job("pinned", cpu_us=2000, cpus=frozenset({2, 3}), reserved_cpus=2), job("free", cpu_us=500)]
+    spans = [span(SOCKETS[0], 50, 40), span(SOCKETS[1], 245, 45)]
+    assert joules(spans, jobs, busy_us={0: 500, 1: 0, 2: 1000, 3: 1000}) == {
+        "pinned cpu active": 200,
+        "pinned cpu idle": 45,
+        "free cpu active": 10,
+        "_idle cpu idle": 40,
+    }
+
+
+def test_idle_energy_never_exceeds_what_was_measured():
+    assert joules([span(SOCKETS[0], 25, 40)], []) == {"_idle cpu idle": 25}
+
+
+def test_each_gpu_is_split_among_its_own_users_and_an_unknown_pid_is_the_systems():
+    spans = [span(GPUS[0], 140, 60, GpuUse(0.8, {1: 60, 2: 20})), span(GPUS[1], 90, 60, GpuUse(0.1, {3: 10}))]
+    assert joules(spans, [job("a"), job("b")], {1: "a", 2: "b"}) == {
+        "a gpu active": 60,
+        "b gpu active": 20,
+        "_system gpu active": 30,
+        "_idle gpu idle": 120,
+    }
+
+
+def test_a_job_pays_the_idle_energy_of_gpus_that_it_holds_and_does_not_use():
+    spans = [span(gpu, 60, 60, GpuUse(0)) for gpu in GPUS]
+    assert joules(spans, [job("a", gpus=("nvidia0", "nvidia1"))]) == {"a gpu idle": 120}
+
+
+def test_a_job_with_one_gpu_and_four_tasks_is_charged_once():
+    spans = [span(GPUS[0], 260, 60, GpuUse(1, dict.fromkeys(range(4), 25))), span(GPUS[1], 60, 60, GpuUse(0))]
+    charged = joules(spans, [job("a", gpus=("nvidia0",))], dict.fromkeys(range(4), "a"))
+    assert charged == {"a gpu active": 200, "a gpu idle": 60, "_idle gpu idle": 60}
+
+
+def test_time_sliced_holders_share_the_idle_energy_for_as_long_as_they_are_there():
+    spans = [span(GPUS[0], 40, 40, GpuUse(0))]
+    assert joules(spans, [job(key, gpus=("nvidia0",)) for key in "abcd"]) == {
+        f"{k} gpu idle": 10 for k in "abcd"
+    }
+    assert joules(spans, [job("a", gpus=("nvidia0",), presence=0.25)]) == {
+        "a gpu idle": 10,
+        "_idle gpu idle": 30,
+    }
+
+
+def test_mig_slices_total_the_card_by_size():
+    sizes = dict(zip("abcd", (3, 2, 1, 1), strict=True))
+    slices = tuple(GpuSlice(frozenset({f"MIG-{key}"}), size / 7, (ord(key),)) for key, size in sizes.items())
+    jobs = [job(key, gpus=(f"MIG-{key}",)) for key in sizes]
+    rows = attribute(
+        [span(GPUS[0], 52.7, 40, GpuUse(None, slices=slices))], jobs, {ord(k): k for k in sizes}, QUIET
+    )
+    assert sum(map(sum, rows.by_job.values())) == 52_700_000
+    assert all(abs(sum(rows.by_job[key]) - 52_700_000 * size / 7) <= 2 for key, size in sizes.items())
+
+
+def test_the_rest_of_the_server_follows_the_components():
+    spans = Excess().net([span(GPUS[0], 400, 100, GpuUse(1, {1: 100})), span(PLATFORM, 600)])
+    assert joules(spans, [job("a")], {1: "a"}) == {
+        "a gpu active": 300,
+        "a other active": 150,
+        "_idle gpu idle": 100,
+        "_idle other idle": 50,
+    }
+
+
+def test_a_gpu_that_returns_from_an_outage_is_not_counted_twice_under_a_platform_meter():
+    excess, booked_uj = Excess(), 0
+    for second in range(1, 5001):
+        gpu = [] if second < 1000 else [Span(GPUS[0], 400_000_000 * (n := 1 + 999 * (second == 1000)), n, 0)]
+        booked_uj += sum(part.energy_uj for part in excess.net([*gpu, span(PLATFORM, 600)]))
+    assert booked_uj == 600 * 5000 * 10**6
+
+
+@given(st.integers(0, 2**62), st.lists(st.floats(0, 1e12), min_size=1).filter(any))
+def test_parts_are_whole_and_add_up_exactly(total, weights):
+    parts = dict(apportion(total, dict(enumerate(weights))))
+    assert sum(parts.values()) == total
+    for index, weight in enumerate(weights):
+        assert parts[index] >= 0
+        assert abs(parts[index] - total * (weight / sum(weights))) <= 1 + total * 1e-12
+
+
+KEYS = st.sampled_from("abc")
+PIDS = st.integers(1, 4)
+ALIASES = st.sampled_from(["nvidia0", "nvidia1", "MIG-a"])
+JOBS = st.builds(
+    job,
+    KEYS,
+    cpu_us=st.integers(0, 10**7),
+    cpus=st.frozensets(st.integers(0, 5)),
+    reserved_cpus=st.sampled_from([0, 0.1, 1, 64]),
+    gpus=st.lists(ALIASES).map(tuple),
+    presence=st.sampled_from([0, 0.3, 1]),
+)
+SLICES = st.builds(
+    GpuSlice, st.frozensets(ALIASES), st.sampled_from([1 / 7, 0.5]), st.tuples(PIDS) | st.just(())
+)
+USES = st.builds(
+    GpuUse,
+    st.none(),
+    st.dictionaries(PIDS, st.integers(0, 100)),
+    st.lists(PIDS).map(tuple),
+    st.lists(SLICES, max_size=3).map(tuple),
+)
+SPANS = st.builds(
+    Span,
+    st.sampled_from([*SOCKETS, *GPUS, PLATFORM]),
+    st.integers(0, 10**13),
+    st.floats(0, 60),
+    st.floats(0, 99),
+    USES,
+)
+
+
+@given(
+    st.lists(SPANS, unique_by=lambda span: span.device),
+    st.lists(JOBS, unique_by=lambda job: job.key),
+    st.dictionaries(PIDS, KEYS),
+    st.fixed_dictionaries(dict.fromkeys(range(4), st.integers(0, 10**7))),
+)
+def test_jobs_add_up_to_devices_whatever_the_evidence(spans, jobs, owners, busy_us):
+    allocation = attribute(spans, jobs, owners, busy_us)
+    for column, (component, share) in enumerate(SLOTS):
+        parts = [row[column] for row in allocation.by_job.values()]
+        mine = [span for span in spans if span.device.component == component]
+        idle_uj = sum(allocation.idle_uj[span.device] for span in mine)
+        assert min(parts, default=0) >= 0
+        assert sum(parts) == (idle_uj if share == "idle" else sum(span.energy_uj for span in mine) - idle_uj)

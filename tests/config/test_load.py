@@ -1,0 +1,73 @@
+import pytest
+
+from wattledger.config import Config, load_config
+from wattledger.errors import UserError
+
+CLEAN = "cluster: lab\ngrid:\n  zone: DE\npue: 1.2\nidle:\n  gpu_watts: 60\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content):
+        path = tmp_path / "wattledger.yml"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return load_config(path)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        f"---\n# a comment\n{CLEAN}\n\nbudgets:\nprometheus:\n",
+        CLEAN.replace("1.2", '"1.2"').replace("60", "6e1"),
+        '{"cluster": "lab", "grid": {"zone": "DE"}, "pue": 1.2, "idle": {"gpu_watts": 60}}',
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(load, saved):
+    config = load(saved)
+    assert (config.cluster, config.grid.zone, config.pue, config.idle.gpu_watts) == ("lab", "DE", 1.2, 60)
+
+
+def test_an_empty_file_means_the_defaults(load):
+    assert load("# nothing yet\n") == Config()
+
+
+def test_text_that_looks_like_something_else_stays_text(load):
+    config = load("cluster: 007\ngrid: {zone: NO}")
+    assert (config.cluster, config.grid.zone) == ("007", "NO")
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("idle: {gpu_wats: 6}", "idle: .*unknown field `gpu_wats`; expected one of: gpu_watts, cpu_watts"),
+        ("puee: 1", "unknown field `puee`; expected one of: cluster, "),
+        ("pue: 0.2", "pue: Expected `float` >= 1"),
+        ("pue: nan", "pue: Expected `float`"),
+        ("pue: 1,2", "pue: Expected `float"),
+        ("pue: 1.1\npue: 1.2", "line 2: `pue` is given twice"),
+        ("grid:\n\tzone: DE", "line 2: found character '.t'"),
+        ("timezone: Berlin", "`timezone`: expected a name such as Europe/Berlin"),
+        ("- pue", "Expected `object`, got `array`"),
+        ("[" * 5000, "nested too deeply"),
+        pytest.param(BOMB, "too many values", id="aliases"),
+        pytest.param("#" * 2_000_000, "larger than the limit", id="size"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_wrong_file_is_refused_with_the_cause(load, text, message):
+    with pytest.raises(UserError, match=f"wattledger.yml.*{message}"):
+        load(text)
+
+
+def test_a_syntax_error_does_not_quote_a_secret(load):
+    with pytest.raises(UserError) as error:
+        load("prometheus:\n  url: http://me:hunter2@host: x")
+    assert "hunter2" not in str(error.value)

@@ -1,0 +1,110 @@
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import zipfile
+from urllib.parse import urljoin
+
+import psutil
+import pytest
+import requests
+
+from tests.support.programs import ROOT, need, running, wait_for
+from tests.support.prometheus import Prometheus
+from tests.support.scrape import scrape
+
+
+@contextlib.contextmanager
+def up(folder, *flags, command="wattledger", **popen):
+    """Yields the process and the URLs that it printed, by name."""
+    need("prometheus")
+    log = folder / "up.log"
+    with running(
+        command, "up", f"--state-dir={folder}/state", *flags, log=log, cwd=folder, **popen
+    ) as process:
+        wait_for(lambda: "State and logs" in log.read_text() or process.poll() is not None, 120)
+        assert process.poll() is None, log.read_text()
+        yield process, dict(re.findall(r"^  (\S.*?) +(http://\S+)", log.read_text(), re.MULTILINE))
+
+
+def grams(urls, matchers=""):
+    return Prometheus(urls["Prometheus"]).total(f"job:wattledger_carbon_grams:total{{{matchers}}}")
+
+
+def test_up_serves_every_url_on_loopback_and_ctrl_c_ends_every_child(tmp_path):
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            stack.enter_context(socket.create_server(("127.0.0.1", 9090)))
+        process, urls = stack.enter_context(up(tmp_path))
+        assert {"This machine", "Collector", "Prometheus", "Alertmanager"} <= urls.keys()
+        for url in urls.values():
+            reply = requests.get(url, timeout=30)
+            assert (reply.status_code, reply.headers["Content-Type"][:9]) == (200, "text/html"), url
+            for asset in re.findall(r'<script[^>]* src="([^"]+)"', reply.text):
+                assert requests.get(urljoin(reply.url, asset), timeout=30).ok, asset
+        children = psutil.Process(process.pid).children(recursive=True)
+        sockets = [each for child in children for each in child.net_connections()]
+        assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+        second = subprocess.run(
+            ["wattledger", "up", f"--state-dir={tmp_path}/state"], capture_output=True, text=True
+        )
+        assert "already using this state" in second.stderr
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 0
+        assert not any(child.is_running() for child in children)
+
+
+@pytest.mark.slow
+def test_a_process_that_burns_cpu_raises_kwh_and_carbon_in_prometheus(tmp_path):
+    (tmp_path / "config").write_text(
+        "grid: {intensity: 500}\npue: 1.2\njobs: {processes: [{command: 'hot_loop_42', job_name: burner}]}"
+    )
+    with up(tmp_path, "--config.file=config") as (process, urls):
+        prometheus, job = Prometheus(urls["Prometheus"]), 'job_name="burner"'
+        with running(sys.executable, "-c", "while True: hot_loop_42 = 0", log=os.devnull):
+            first = wait_for(lambda: grams(urls, job), 120, 1)
+            wait_for(lambda: grams(urls, job) > first, 120, 1)
+
+        def agrees():
+            kwh = (
+                scrape(urls["This machine"]).total("wattledger_job_energy_joules_total", job_name="burner")
+                / 3.6e6
+            )
+            booked = prometheus.total(f"job:wattledger_energy_kwh:total{{{job}}}")
+            return (booked, grams(urls, job)) == pytest.approx((kwh, kwh * 1.2 * 500))
+
+        wait_for(agrees, 120, 1)
+        assert prometheus.rule_errors() == {}
+        assert prometheus.query('ALERTS{severity!="info"}') == []
+        children = psutil.Process(process.pid).children()
+        process.kill()
+        wait_for(lambda: not any(child.is_running() and child.status() != "zombie" for child in children))
+
+
+@pytest.mark.slow
+def test_the_demo_is_marked_as_simulated_and_has_its_own_state(tmp_path):
+    with up(tmp_path, "--demo") as (_, urls):
+        assert "are simulated" in requests.get(urls["Simulated node 3"], timeout=30).text
+        wait_for(lambda: grams(urls, 'cluster="simulated", scheduler="slurm"'), 120, 1)
+    assert os.listdir(tmp_path / "state") == ["demo"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_up_works_when_installed_outside_the_checkout(tmp_path, source):
+    def run(*command):
+        subprocess.run(command, check=True, capture_output=True, cwd=tmp_path)
+
+    wanted = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
+        [wanted] = tmp_path.glob("*.whl")
+        assert any(name.endswith("overview.json") for name in zipfile.ZipFile(wanted).namelist())
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    pip = [sys.executable, "-m", "pip", "--python", "venv/bin/python"]
+    run(*pip, "install", "--no-compile", "-c", ROOT / "requirements/run.txt", wanted)
+    with up(tmp_path, command=tmp_path / "venv/bin/wattledger") as (_, urls):
+        wait_for(lambda: grams(urls), 120, 1)

@@ -1,0 +1,13 @@
+from wattledger import units
+
+
+def test_figures_have_three_digits_in_the_unit_that_fits():
+    assert [units.kwh(value) for value in (0, 0.00042, 0.99996, 12.34, 4200)] == [
+        "0 mWh",
+        "420 mWh",
+        "1.00 kWh",
+        "12.3 kWh",
+        "4.20 MWh",
+    ]
+    assert [units.grams(value) for value in (-1500, 99.96, 2.5e9)] == ["-1.50 kg", "100 g", "2,500 t"]
+    assert units.duration(5400) == "1.50 h"
