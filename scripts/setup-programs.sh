@@ -30,8 +30,12 @@ for program; do
     alertmanager)
       command -v prometheus-alertmanager >/dev/null && continue
       unpack_debs Alertmanager prometheus-alertmanager
-      wrap alertmanager prometheus-alertmanager '--web.ui-path="$root/usr/share/prometheus/alertmanager/no-ui/"'
-      wrap amtool amtool
+      # Debian compiles in the folder of its templates, and there is no flag for it. In our copy that name
+      # becomes one of the same length that leads to descriptor 9, which the wrapper opens on the folder.
+      share=/usr/share/prometheus/alertmanager
+      LC_ALL=C sed -i "s|$share|/proc/self/fd/9///////////////////|g" "$TOOLS"/root/usr/bin/{prometheus-alertmanager,amtool}
+      wrap alertmanager prometheus-alertmanager "9<\"\$root$share\""
+      wrap amtool amtool "9<\"\$root$share\""
       ;;
     cc) # The tests' stand-in for NVML uses no headers, so the smallest compiler will do.
       unpack_debs "a C compiler" tcc
