@@ -1,9 +1,9 @@
 """What the collector publishes about itself, the grid and Dataflow."""
 
 from wattledger.serve.exposition import Metric
+from wattledger.serve.metrics import JOB_LABELS
 
 _GRID = ("grid_zone", "provider")
-_JOB = ("node", "scheduler", "cluster", "job_id", "job_name", "team")
 
 INTENSITY = Metric(
     "wattledger_grid_intensity_grams_per_kwh",
@@ -29,6 +29,18 @@ INTENSITY_INFO = Metric(
     (*_GRID, "basis"),
     "1 for each zone with a provider. The basis is lifecycle, like the yearly figures, direct or unstated.",
 )
+COVERED_SECONDS = Metric(
+    "wattledger_grid_covered_seconds_total",
+    "counter",
+    ("grid_zone", "epoch"),
+    "For how long a live intensity has been published.",
+)
+INTENSITY_INTEGRAL = Metric(
+    "wattledger_grid_intensity_integral_total",
+    "counter",
+    ("grid_zone", "epoch"),
+    "The live intensity times those seconds, from which the rules get its mean over an outage.",
+)
 RELOAD_SUCCESSFUL = Metric(
     "wattledger_config_last_reload_successful",
     "gauge",
@@ -48,33 +60,42 @@ DATAFLOW_SERIES = Metric(
     "Time series that Cloud Monitoring returned, which is what Google bills.",
 )
 DATAFLOW_WORKERS = Metric(
-    "wattledger_dataflow_workers", "gauge", _JOB, "Workers in the last booked minute; 0 once the job ends."
+    "wattledger_dataflow_workers",
+    "gauge",
+    JOB_LABELS,
+    "Workers in the last booked minute; 0 once the job ends.",
 )
-DATAFLOW_VCPUS = Metric("wattledger_dataflow_vcpus", "gauge", _JOB, "vCPUs in the last booked minute.")
+DATAFLOW_VCPUS = Metric("wattledger_dataflow_vcpus", "gauge", JOB_LABELS, "vCPUs in the last booked minute.")
 DATAFLOW_UTILISATION = Metric(
     "wattledger_dataflow_cpu_utilization_ratio",
     "gauge",
-    _JOB,
+    JOB_LABELS,
     "Mean CPU utilisation of the workers in the last booked minute.",
 )
 DATAFLOW_POWER = Metric(
-    "wattledger_dataflow_power_watts", "gauge", _JOB, "Power in the last booked minute, before PUE."
+    "wattledger_dataflow_power_watts", "gauge", JOB_LABELS, "Power in the last booked minute, before PUE."
 )
 DATAFLOW_COVERAGE = Metric(
     "wattledger_dataflow_coverage_ratio",
     "gauge",
-    _JOB,
+    JOB_LABELS,
     "The part of the job's billed vCPU time for which workers' own series were found.",
 )
 DATAFLOW_FALLBACK = Metric(
     "wattledger_dataflow_fallback_ratio",
     "gauge",
-    _JOB,
+    JOB_LABELS,
     "The part of the job's booked vCPU time that was estimated from job-level figures.",
+)
+DATAFLOW_EARLIER = Metric(
+    "wattledger_dataflow_unbooked_vcpu_seconds",
+    "gauge",
+    JOB_LABELS,
+    "vCPU time that the job was billed before the collector's first look back, and that its total lacks.",
 )
 DATAFLOW_LIVE = Metric(
     "wattledger_dataflow_live_intensity_ratio",
     "gauge",
-    _JOB,
+    JOB_LABELS,
     "The part of the job's energy that was priced at a provider's intensity, not the yearly or fixed one.",
 )

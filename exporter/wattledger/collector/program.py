@@ -12,6 +12,7 @@ from typing import IO
 from msgspec.structs import replace
 
 from wattledger.collector import intensity
+from wattledger.collector.dataflow import loop as dataflow
 from wattledger.collector.loop import Context, Loop, Step
 from wattledger.collector.metrics import RELOAD_SUCCESSFUL
 from wattledger.collector.runner import Runner
@@ -30,7 +31,10 @@ from wattledger.serve.service import Signals, notify_systemd, start_logging
 from wattledger.serve.site import Site
 
 # Each gives the loops that the config asks for, if any.
-MAKERS: tuple[Callable[[Context], Sequence[Loop]], ...] = (intensity.loops,)
+MAKERS: tuple[Callable[[Context], Sequence[Loop]], ...] = (
+    intensity.loops,
+    dataflow.loops,
+)
 
 _BEAT_SECONDS = 5
 _STOP_SECONDS = 3

@@ -1,7 +1,10 @@
 """Keeps a provider's timelines filled, and rides out its faults."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct
 
@@ -12,6 +15,7 @@ from wattledger.records import Health
 
 FIRST_RETRY_SECONDS = 5
 MAX_RETRY_SECONDS = HOUR_SECONDS
+_ATTEMPTS = 4
 _KEPT_SECONDS = 45 * DAY_SECONDS
 
 
@@ -50,7 +54,8 @@ class Feed:
         for zone, state in sorted(self._zones.items(), key=lambda item: item[1].due):
             if state.due <= self._clock():
                 try:
-                    self._fetch_recent(zone, state)
+                    with suppress(ProviderError):  # it is kept in the zone's state
+                        self._fetch_recent(zone, state)
                 except TooSoon as limit:
                     return limit.seconds
         now = self._clock()
@@ -61,28 +66,20 @@ class Feed:
     ) -> tuple[Timeline, str]:
         """The timeline, filled from `start` to `end` as far as can be, and what went wrong if anything did.
 
-        `wait` is offered each pause that the rate limit needs, and returns whether it has taken it.
+        `wait` is offered each pause before another try, and returns whether it has taken it.
         """
         with self._lock:
             self._zones = {zone: _Zone()} | self._zones
-        state = self._zones[zone]
+        state, fault = self._zones[zone], ""
+        recent_since = self._clock() - DAY_SECONDS + HOUR_SECONDS
         while (gap := state.timeline.first_gap(start, end)) is not None:
-            recent = gap > self._clock() - DAY_SECONDS + HOUR_SECONDS
-            stop = end if recent else min(end, gap + self.provider.max_range_seconds)
-            try:
-                if not recent:
-                    with self._lock:
-                        self._add(state, self.provider.between(zone, gap, stop))
-                elif not state.fault or state.due <= self._clock():
-                    self._fetch_recent(zone, state)
-            except TooSoon as limit:
-                if wait(limit.seconds):
-                    continue
-                return state.timeline, "its rate limit was reached"
-            except ProviderError as error:
-                return state.timeline, str(error)
-            start = stop
-        return state.timeline, str(state.fault or "")
+            if gap < recent_since:
+                start = min(end, recent_since, gap + self.provider.max_range_seconds)
+                fetch = partial(self._fetch_past, zone, state, gap, start)
+            else:
+                start, fetch = end, partial(self._fetch_recent, zone, state)
+            fault = self._persist(state, fetch, wait) or fault
+        return state.timeline, fault
 
     def health(self) -> list[Health]:
         now, healths = self._clock(), []
@@ -97,21 +94,39 @@ class Feed:
                 healths.append(Health(source, "down", "it has no value for the last two hours", remedy))
         return healths
 
+    def _persist(self, state: _Zone, fetch: Callable[[], None], wait: Callable[[float], bool]) -> str:
+        fault = ""
+        for attempt in range(_ATTEMPTS):
+            if state.failures >= _ATTEMPTS and state.due > self._clock():
+                return str(state.fault)  # it is down for longer: keep to the back-off
+            try:
+                fetch()
+                return ""
+            except TooSoon as limit:
+                fault, pause = "its rate limit was reached", limit.seconds
+            except ProviderError as error:
+                fault, pause = str(error), 2**attempt if error.passing else math.inf
+            if attempt == _ATTEMPTS - 1 or not wait(pause):
+                break
+        return fault
+
+    def _fetch_past(self, zone: str, state: _Zone, start: float, end: float) -> None:
+        with self._lock:
+            self._add(state, self.provider.between(zone, start, end))
+
     def _fetch_recent(self, zone: str, state: _Zone) -> None:
         with self._lock:
             try:
-                spans = self.provider.recent(zone, self._clock())
-                if not spans:
+                if not (spans := self.provider.recent(zone, self._clock())):
                     raise ProviderError("the reply holds no value")
             except ProviderError as error:
-                pause = min(FIRST_RETRY_SECONDS * 2 ** min(state.failures, 20), MAX_RETRY_SECONDS)
-                state.fault, state.failures = error, state.failures + 1
-                if not self.provider.remote:
-                    pause = self.provider.refresh_seconds
-            else:
-                self._add(state, spans)
-                state.fault, state.failures, pause = None, 0, self.provider.refresh_seconds
-            state.asked, state.due = True, self._clock() + pause
+                pause = min(FIRST_RETRY_SECONDS << state.failures, MAX_RETRY_SECONDS)
+                state.fault, state.failures = error, min(state.failures + self.provider.remote, 20)
+                state.due = self._clock() + pause
+                raise
+            self._add(state, spans)
+            state.fault, state.failures, state.asked = None, 0, True
+            state.due = self._clock() + self.provider.refresh_seconds
 
     def _add(self, state: _Zone, spans: list[Span]) -> None:
         if self.provider.remote:

@@ -17,6 +17,7 @@ class ProviderError(Exception):
         super().__init__(detail)
         self.remedy = remedy or "If it lasts, check `grid.url` and the provider's status page."
         self.status = status
+        self.passing = status == 429 or status >= 500
 
 
 class TooSoon(Exception):

@@ -1,0 +1,75 @@
+"""wattledger dataflow"""
+
+import re
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from wattledger.cli import options
+
+_FORMATS = {"text": "text", "json": "json", "csv": "csv", "html": "html", "if": "impact"}
+_UNIT_SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def _seconds(text: str) -> float:
+    if found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhdw])", text.strip().lower()):
+        return float(found[1]) * _UNIT_SECONDS[found[2]]
+    raise ValueError("expected a period such as 12h, 30d or 2w")
+
+
+@click.command("dataflow")
+@click.argument("job_id", required=False)
+@options.config_file
+@options.option("--project", multiple=True, help="A Google Cloud project. Default: those in the config.")
+@options.option("--since", type=_seconds, metavar="PERIOD", help="List every job of the last 12h, 30d, 2w...")
+@options.option("--from-csv", type=options.PATH, help="A file of time, workers and CPU utilisation.")
+@options.option("--machine-type", help="With --from-csv: the workers' type, such as n2-standard-4.")
+@options.option("--region", help="With --from-csv: where they ran, such as europe-west1.")
+@options.option(
+    "--cpu-unit", type=click.Choice(["percent", "fraction"]), help="Where the file leaves it open."
+)
+@options.option("--model", type=click.Choice(["boavizta", "ccf"]), help="In place of dataflow.model.")
+@options.option(
+    "--format", "form", type=click.Choice(list(_FORMATS)), default="text", help="if: Impact Framework."
+)
+def command(
+    job_id: str | None,
+    config_file: Path | None,
+    project: tuple[str, ...],
+    since: float | None,
+    from_csv: Path | None,
+    machine_type: str | None,
+    region: str | None,
+    cpu_unit: str | None,
+    model: str | None,
+    form: str,
+) -> None:
+    """The energy and carbon of one Dataflow job, or of all recent ones."""
+    if sum(given is not None for given in (job_id, since, from_csv)) != 1:
+        raise click.UsageError("give one of JOB_ID, --since and --from-csv")
+    if from_csv and not (machine_type and region):
+        raise click.UsageError("--from-csv needs --machine-type and --region")
+    if not from_csv and (machine_type or cpu_unit):
+        raise click.UsageError("--machine-type and --cpu-unit apply only to --from-csv")
+
+    from msgspec.structs import replace
+
+    from wattledger.collector.dataflow.inquiry import Inquiry
+    from wattledger.host import Clock
+
+    config = options.read_config(config_file)
+    config = replace(config, dataflow=replace(config.dataflow, model=model or config.dataflow.model))
+    inquiry = Inquiry(config, Clock(), detailed=since is None or form == "if")
+    writer = import_module(f"wattledger.collector.dataflow.formats.{_FORMATS[form]}")
+    if since is not None:
+        text = writer.many(inquiry.every_job(project, since))
+    else:
+        if from_csv:
+            job = inquiry.from_csv(from_csv, machine_type or "", region or "", cpu_unit)
+        else:
+            job = inquiry.one_job(project, job_id or "")
+        text = writer.one(job)
+        for note in job.notes() if form in ("csv", "if") else ():
+            click.echo(f"Note: {note}", err=True)
+    click.echo(text.encode(errors="replace"), nl=False)

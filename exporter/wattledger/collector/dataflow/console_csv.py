@@ -1,0 +1,108 @@
+"""A job's trace from a CSV file of time, workers and CPU utilisation, as read off the console."""
+
+import re
+from itertools import pairwise
+from pathlib import Path
+from statistics import median_low
+
+from wattledger import units
+from wattledger.collector.dataflow.machines import SERIES, Machine, find_machine
+from wattledger.collector.dataflow.reader import DAY_SECONDS
+from wattledger.collector.dataflow.usage import MINUTE_SECONDS, Job, Minutes, Trace
+from wattledger.errors import UserError
+from wattledger.grid.yearly import find_region
+from wattledger.sheets import Column, Sheet, read_sheet
+
+MAX_DAYS = 400
+MAX_WORKERS = 100_000
+_COLUMNS = (
+    Column(
+        "workers",
+        (
+            r"^(current |active )?workers?( count)?$",
+            r"^(?!.*(cpu|utili|target)).*(worker|instance|machine|\bvms?\b)",
+        ),
+    ),
+    Column(
+        "CPU utilisation",
+        (r"\bcpu\b.*(mean|average|avg)|(mean|average|avg).*\bcpu", "utili", r"\bcpu|load|usage"),
+    ),
+)
+_Row = tuple[float, float]
+
+
+def read_trace(
+    path: Path, machine_type: str, region: str, cpu_unit: str | None, timezone: str
+) -> tuple[Trace, list[str]]:
+    """With notes for the reader. A row holds until the next, and the last for as long as most do."""
+    machine = _machine(machine_type)
+    region = re.sub(r"^gcp/|-[a-z]$", "", region.strip().lower())
+    find_region(f"gcp/{region}", "--region")
+    rows = _rows(read_sheet(path, _COLUMNS), machine, cpu_unit, timezone)
+    starts = sorted(rows)
+    if starts[-1] - starts[0] > MAX_DAYS * DAY_SECONDS:
+        raise UserError(f"{path}: its times span more than the limit of {MAX_DAYS} days")
+    steps = [after - before for before, after in pairwise(starts)] or [MINUTE_SECONDS]
+    step, minutes = median_low(steps), Minutes()
+    for start, end in pairwise([*starts, starts[-1] + step]):
+        workers, utilisation = rows[start]
+        moment = start
+        while workers and moment < end:
+            minute = minutes[(int(moment // MINUTE_SECONDS) + 1) * MINUTE_SECONDS]
+            minute.add(machine, workers * (min(end, minute.end) - moment) / MINUTE_SECONDS, utilisation)
+            moment = minute.end
+    if not minutes:
+        raise UserError(f"{path}: no row has any workers")
+    notes = [
+        "The file gives one utilisation for all workers. If their loads differed, Boavizta's figure is high."
+    ]
+    if max(steps) > 5 * step:
+        notes.append(
+            f"Its rows are up to {units.duration(max(steps))} apart; each was taken to last until the next."
+        )
+    job = Job(path.name, path.stem, "", region)
+    return Trace(job, list(minutes.values()), region, {machine.name}, unmetered_gpus=machine.has_gpu), notes
+
+
+def _machine(name: str) -> Machine:
+    machine = find_machine(name)
+    if machine and machine.series in SERIES.values():
+        return machine
+    raise UserError(
+        f"--machine-type: unknown type {name[:80]!r}; expected one such as n2-standard-4, e2-medium or "
+        f"n2-custom-4-16384, in the series {', '.join(sorted(SERIES))}"
+    )
+
+
+def _rows(sheet: Sheet, machine: Machine, cpu_unit: str | None, timezone: str) -> dict[float, _Row]:
+    bursts = machine.vcpus / machine.reserved_vcpus
+    loads = sheet.numbers("CPU utilisation", 105 * bursts)
+    full = _full_load(sheet, max(load or 0 for load in loads), bursts, cpu_unit)
+    rows: dict[float, _Row] = {}
+    columns = zip(sheet.times(timezone), sheet.numbers("workers", MAX_WORKERS), loads, strict=True)
+    for index, (moment, workers, load) in enumerate(columns):
+        if workers is None or (workers and load is None):
+            raise sheet.error(index, "workers or CPU utilisation is blank; fill it in, or remove the row")
+        if (load or 0) > 1.05 * bursts * full:
+            raise sheet.error(index, f"CPU utilisation {load:g} is not a fraction from 0 to 1")
+        row = workers, (load or 0) / full
+        if rows.setdefault(moment, row) != row:
+            raise sheet.error(index, "an earlier line has other figures for this time")
+    return rows
+
+
+def _full_load(sheet: Sheet, highest: float, bursts: float, cpu_unit: str | None) -> float:
+    """100 for percentages, and 1 for fractions."""
+    heading, cells = sheet.headings["CPU utilisation"].lower(), sheet.cells["CPU utilisation"]
+    if any("%" in cell for cell in cells):
+        return 100
+    if cpu_unit:
+        return 100 if cpu_unit == "percent" else 1
+    if re.search(r"fraction|ratio|\b0 ?(-|\.\.|to) ?1\b", heading):
+        return 1
+    if re.search("%|percent|pct", heading) or not 0 < highest <= 1.05 * bursts:
+        return 100
+    raise UserError(
+        f"{sheet.path}: the highest CPU utilisation, {highest:g}, could be {highest:.0%} or {highest:g}%; "
+        "pass --cpu-unit fraction or --cpu-unit percent"
+    )

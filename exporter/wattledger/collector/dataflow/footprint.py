@@ -1,0 +1,161 @@
+"""A job's energy and carbon under both models, and the method in plain words."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from typing import get_args
+
+from wattledger import units
+from wattledger.collector.dataflow.prices import Price, Prices
+from wattledger.collector.dataflow.usage import MINUTE_SECONDS, Minute, Tally, Trace
+from wattledger.config.dataflow import Model
+from wattledger.records import JOULES_PER_KWH, JobName, Tariff
+
+MODEL_NAMES: dict[Model, str] = {"boavizta": "Boavizta", "ccf": "Cloud Carbon Footprint"}
+KWH_PER_WATT_MINUTE = MINUTE_SECONDS / JOULES_PER_KWH
+LEFT_OUT = (
+    "Left out: work done on Google's side (Dataflow Shuffle, Streaming Engine), disks, network, and the "
+    "making of the hardware. Google's own Carbon Footprint report counts other things, and will not match."
+)
+_DEFAULTS = {
+    "yearly": "the grid's yearly average",
+    "fixed": "the fixed figure in the config",
+    "guess": "the world's yearly average",
+}
+
+
+def utc(moment: float) -> datetime:
+    return datetime.fromtimestamp(moment, UTC)
+
+
+class Footprint:
+    def __init__(self, trace: Trace, name: JobName, model: Model, prices: Prices, detailed: bool) -> None:
+        """`trace` is the first of those to `add`. Only if `detailed` are the minutes kept."""
+        self.job, self.name, self.model = trace.job, name, model
+        self.region = trace.job.region
+        self.kwh_by_model: dict[Model, float] = dict.fromkeys(get_args(Model), 0.0)
+        self.grams_by_model = self.kwh_by_model.copy()
+        self.minutes: list[tuple[Minute, Price]] = []
+        self.tally = Tally()
+        self.start = self.end = 0
+        self.peak_workers = self.gpu_kwh = self._busy_vcpu_seconds = 0.0
+        self.machines: set[str] = set()
+        self.sources: Counter[tuple[str, str]] = Counter()
+        """Minutes by the source and basis of their intensity."""
+        self.earlier_vcpu_seconds = trace.earlier_vcpu_seconds
+        self.origin = "Google's monitoring"
+        self.more_notes: list[str] = []
+        self._assumed_utilisation = self._unmetered_gpus = False
+        self._prices, self._detailed = prices, detailed
+
+    def add(self, trace: Trace) -> None:
+        self.region = trace.worker_region or self.region
+        self.machines |= trace.machines
+        self._assumed_utilisation |= trace.assumed_utilisation
+        self._unmetered_gpus |= trace.unmetered_gpus
+        pue = self.tariff.pue
+        for minute in trace.minutes:
+            price = self._prices.at(self.region, minute.end - MINUTE_SECONDS / 2)
+            self.tally.add(minute, self.model, price.live)
+            if not minute.watts(self.model):
+                continue
+            for model in self.kwh_by_model:
+                kwh = minute.watts(model) * KWH_PER_WATT_MINUTE
+                self.kwh_by_model[model] += kwh
+                self.grams_by_model[model] += kwh * pue * price.grams_per_kwh
+            self.start, self.end = self.start if self.sources else minute.start, minute.end
+            self.sources[price.source, price.basis] += 1
+            self.peak_workers = max(self.peak_workers, minute.workers)
+            self.gpu_kwh += minute.gpu_watts * KWH_PER_WATT_MINUTE
+            self._busy_vcpu_seconds += minute.busy_vcpus * MINUTE_SECONDS
+            if self._detailed:
+                self.minutes.append((minute, price))
+
+    @property
+    def tariff(self) -> Tariff:
+        return self._prices.tariff(self.region)
+
+    @property
+    def kwh(self) -> float:
+        return self.kwh_by_model[self.model]
+
+    @property
+    def grams(self) -> float:
+        return self.grams_by_model[self.model]
+
+    @property
+    def utilisation(self) -> float:
+        return self._busy_vcpu_seconds / (self.tally.vcpu_seconds or 1)
+
+    @property
+    def dated(self) -> bool:
+        """False for a file that gives only times of day."""
+        return utc(self.end).year > 1970
+
+    def when(self, moment: float) -> str:
+        return utc(moment).strftime("%Y-%m-%d %H:%M UTC" if self.dated else "%H:%M")
+
+    def steps(self) -> list[tuple[str, str]]:
+        """The method: a title and an explanation for each step."""
+        other = next(model for model in MODEL_NAMES if model != self.model)
+        tariff, kwh = self.tariff, self.kwh
+        gpus = f" That includes {units.kwh(self.gpu_kwh)} that the GPUs measured themselves." * bool(
+            self.gpu_kwh
+        )
+        return [
+            (
+                "Count the machines",
+                f"Dataflow runs a job on rented computers, called workers. According to {self.origin}, this "
+                f"one had up to {self.peak_workers:,.0f} at a time ({', '.join(sorted(self.machines))}) over "
+                f"{units.duration(self.end - self.start)}, and their processors were {self.utilisation:.0%} "
+                "busy.",
+            ),
+            (
+                "Estimate their electricity",
+                "Workers have no electricity meter, so a published model estimates what each one drew in "
+                f"each minute, from its size and how busy it was. {MODEL_NAMES[self.model]}'s model adds up "
+                f"to {units.kwh(kwh)}.{gpus} {MODEL_NAMES[other]}'s gives "
+                f"{units.kwh(self.kwh_by_model[other])}; the two are the low and high estimates.",
+            ),
+            (
+                "Add the building",
+                f"Cooling and power distribution add {tariff.pue - 1:.0%} (a PUE of {tariff.pue:g}), which "
+                f"makes {units.kwh(kwh * tariff.pue)} from the grid.",
+            ),
+            (
+                "Turn electricity into carbon",
+                f"Workers in {self.region} draw on the grid zone {tariff.grid_zone}. Each minute's "
+                f"electricity is multiplied by what a kWh emitted there, using {self._source_words()}. On "
+                f"average that was {self.grams / (kwh * tariff.pue):,.0f} g for each kWh, so the job emitted "
+                f"{units.grams(self.grams)} of CO2e.",
+            ),
+        ]
+
+    def notes(self) -> list[str]:
+        """What a reader must know before trusting the figure."""
+        tally, zone, coverage = self.tally, self.tariff.grid_zone, self.tally.coverage
+        bases = sorted({basis for _, basis in self.sources})
+        fault = self._prices.faults.get(zone)
+        notes = {
+            f"Workers' own records were missing for {tally.fallback_ratio:.1%} of the vCPU time, so "
+            "job-level figures stand in for them.": tally.fallback_ratio,
+            "For some of it no utilisation was recorded either, and 50% was assumed.": self._assumed_utilisation,
+            f"Workers' records cover {coverage or 0:.0%} of the vCPU time that Google billed, so the total "
+            "may be too low.": tally.vcpu_seconds < 0.95 * tally.billed_vcpu_seconds,
+            f"It began before this period: {self.earlier_vcpu_seconds / 3600:,.1f} vCPU-hours are not "
+            "included.": self.earlier_vcpu_seconds,
+            "Its workers have GPUs, but no GPU power was recorded: their energy is missing.": self._unmetered_gpus,
+            f"Region {self.region} is not in our table, so its grid is a guess.": self.tariff.origin
+            == "guess",
+            f"It mixes {' and '.join(bases)} intensities, which are not comparable.": len(bases) > 1,
+            f"Some intensities could not be fetched ({fault}).": fault and tally.live_ratio < 1,
+        }
+        return [*(note for note, applies in notes.items() if applies), *self.more_notes]
+
+    def _source_words(self) -> str:
+        words = {
+            f"{_DEFAULTS.get(source, f'{source} figures for that time')} (basis: {basis})": minutes
+            for (source, basis), minutes in self.sources.most_common()
+        }
+        return " and ".join(
+            text + f" for {minutes:,} min" * (len(words) > 1) for text, minutes in words.items()
+        )

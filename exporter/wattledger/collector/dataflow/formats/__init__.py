@@ -1,0 +1,1 @@
+"""Footprints as text. Each module has `one(footprint)` and `many(footprints)`, which return it."""

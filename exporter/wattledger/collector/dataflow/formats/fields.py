@@ -1,0 +1,60 @@
+"""What JSON and CSV both hold."""
+
+from collections.abc import Iterator
+
+from wattledger.collector.dataflow.footprint import KWH_PER_WATT_MINUTE, Footprint, utc
+from wattledger.tables import Cell
+
+JOB_FIELDS = (
+    *(
+        "job_id",
+        "job_name",
+        "run_name",
+        "project",
+        "team",
+        "region",
+        "grid_zone",
+        "pue",
+        "start",
+        "end",
+        "model",
+    ),
+    *("kwh", "grams", "kwh_low", "kwh_high", "grams_low", "grams_high"),
+    *("peak_workers", "vcpu_hours", "cpu_utilization", "coverage", "fallback_ratio", "live_intensity_ratio"),
+)
+MINUTE_FIELDS = (
+    *("time", "workers", "vcpus", "cpu_utilization", "watts", "gpu_watts", "boavizta_watts", "ccf_watts"),
+    *("kwh", "pue", "grams_per_kwh", "intensity_source", "intensity_basis", "grams"),
+)
+
+
+def timestamp(moment: float) -> str:
+    return utc(moment).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def tidy(*cells: Cell) -> tuple[Cell, ...]:
+    """Without the last digits of a float, which are noise."""
+    return tuple(float(f"{cell:.10g}") if isinstance(cell, float) else cell for cell in cells)
+
+
+def job_row(job: Footprint) -> tuple[Cell, ...]:
+    tally = job.tally
+    return tidy(
+        *(job.job.job_id, job.name.job_name, job.job.name, job.job.project, job.name.team, job.region),
+        *(job.tariff.grid_zone, job.tariff.pue, timestamp(job.start), timestamp(job.end), job.model),
+        *(job.kwh, job.grams, *sorted(job.kwh_by_model.values()), *sorted(job.grams_by_model.values())),
+        *(job.peak_workers, tally.vcpu_seconds / 3600, job.utilisation),
+        *(tally.coverage, tally.fallback_ratio, tally.live_ratio),
+    )
+
+
+def minute_rows(job: Footprint) -> Iterator[tuple[Cell, ...]]:
+    pue = job.tariff.pue
+    for minute, price in job.minutes:
+        watts = minute.watts(job.model)
+        kwh = watts * KWH_PER_WATT_MINUTE
+        yield tidy(
+            *(timestamp(minute.start), minute.workers, minute.vcpus, minute.utilisation),
+            *(watts, minute.gpu_watts, minute.watts("boavizta"), minute.watts("ccf")),
+            *(kwh, pue, price.grams_per_kwh, price.source, price.basis, kwh * pue * price.grams_per_kwh),
+        )

@@ -1,0 +1,111 @@
+"""What the terminal and the page both show."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from wattledger import units
+from wattledger.collector.dataflow.footprint import MODEL_NAMES, Footprint
+from wattledger.collector.dataflow.usage import MINUTE_SECONDS
+
+LIST_HEADER = ("Job", "Job id", "Team", "Region", "Started", "Duration", "Energy", "CO2e", "Low to high")
+LIST_TEXT_COLUMNS = 5
+
+
+class Curve(NamedTuple):
+    title: str
+    values: list[float]
+
+
+def _range(values: Sequence[float], unit: Callable[[float], str]) -> str:
+    return f"{unit(min(values))} to {unit(max(values))}"
+
+
+def headline(job: Footprint) -> list[tuple[str, str, str]]:
+    """A title, a figure and a note."""
+    coverage = job.tally.coverage
+    return [
+        (
+            "Carbon",
+            f"{units.grams(job.grams)} CO2e",
+            f"low to high: {_range([*job.grams_by_model.values()], units.grams)}",
+        ),
+        (
+            "Energy",
+            units.kwh(job.kwh),
+            f"low to high: {_range([*job.kwh_by_model.values()], units.kwh)}, before PUE",
+        ),
+        ("Duration", units.duration(job.end - job.start), f"from {job.when(job.start)}"),
+        (
+            "Peak workers",
+            f"{job.peak_workers:,.0f}",
+            f"{job.tally.vcpu_seconds / 3600:,.1f} vCPU-hours"
+            + ("" if coverage is None else f"; coverage of billed time {coverage:.0%}"),
+        ),
+    ]
+
+
+def subtitle(job: Footprint) -> str:
+    team = f"team {job.name.team}" * (job.name.team != "none")
+    parts = (job.job.job_id, job.job.project, team, job.region, f"{MODEL_NAMES[job.model]} model")
+    return " · ".join(filter(None, parts))
+
+
+def curves(job: Footprint, most: int) -> list[Curve]:
+    """Workers, watts and intensity over the job, each as the means of at most `most` equal periods."""
+    length = (job.end - job.start) // MINUTE_SECONDS
+    count = min(most, length)
+    workers, watts, grams, priced = ([0.0] * count for _ in range(4))
+    for minute, price in job.minutes:
+        at = (minute.start - job.start) // MINUTE_SECONDS * count // length
+        workers[at] += minute.workers
+        watts[at] += minute.watts(job.model)
+        grams[at] += price.grams_per_kwh
+        priced[at] += 1
+    sizes = [-at * length // count - -(at + 1) * length // count for at in range(count)]
+
+    def means(sums: list[float], counts: Sequence[float]) -> list[float]:
+        return [total / (size or 1) for total, size in zip(sums, counts, strict=True)]
+
+    return [
+        Curve("Workers", means(workers, sizes)),
+        Curve("Power (W)", means(watts, sizes)),
+        Curve("Grid intensity (gCO2e/kWh)", means(grams, priced)),
+    ]
+
+
+def tick(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 or value == round(value) else f"{value:.1f}"
+
+
+def list_rows(jobs: Sequence[Footprint]) -> list[tuple[str, ...]]:
+    return [
+        (
+            job.name.job_name + " *" * bool(job.notes()),
+            job.job.job_id,
+            job.name.team,
+            job.region,
+            job.when(job.start),
+            units.duration(job.end - job.start),
+            *_totals([job]),
+        )
+        for job in jobs
+    ]
+
+
+def list_total(jobs: Sequence[Footprint]) -> tuple[str, ...]:
+    return (f"Total of {len(jobs):,}", "", "", "", "", "", *_totals(jobs))
+
+
+def list_notes(jobs: Sequence[Footprint]) -> list[str]:
+    bases = sorted({basis for job in jobs for _, basis in job.sources})
+    return [
+        *(f"* {job.job.job_id}: {' '.join(job.notes())}" for job in jobs if job.notes()),
+        *[f"The total mixes {' and '.join(bases)} intensities, which are not comparable."] * (len(bases) > 1),
+        "Energy is before PUE, and carbon after it. Low and high are the two power models.",
+    ]
+
+
+def _totals(jobs: Sequence[Footprint]) -> tuple[str, str, str]:
+    by_model = [sum(job.grams_by_model[model] for job in jobs) for model in MODEL_NAMES]
+    kwh, grams = sum(job.kwh for job in jobs), sum(job.grams for job in jobs)
+    return units.kwh(kwh), units.grams(grams), _range(by_model, units.grams)

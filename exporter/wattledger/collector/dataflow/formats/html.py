@@ -1,0 +1,84 @@
+"""One page with no outside assets and no scripts."""
+
+from collections.abc import Sequence
+from html import escape
+from importlib.resources import files
+
+from wattledger.collector.dataflow.footprint import LEFT_OUT, Footprint, utc
+from wattledger.collector.dataflow.formats import figures
+from wattledger.serve import page
+
+_CHART_POINTS = 480
+_TIME_TICKS = 4
+_STYLE = """
+h1 { margin-bottom: 0 } h1 + small { margin-bottom: 1rem; overflow-wrap: anywhere }
+figure { margin: 0; padding: 1rem 1.2rem; display: grid; grid-template-columns: auto 1fr; gap: .25rem .5rem }
+figcaption { grid-column: 2; margin-top: .5rem; font-weight: 500 }
+figure svg { width: 100%; height: 7rem; overflow: visible; border-bottom: 1px solid var(--line) }
+figure path { vector-effect: non-scaling-stroke; stroke: var(--tone); stroke-width: 1.5; fill: none }
+figure .area { fill: var(--tone); opacity: .14; stroke: none }
+.axis { display: flex; justify-content: space-between; color: var(--soft); font-size: .78rem }
+.axis.y { flex-direction: column; text-align: right } .axis.x { grid-column: 2; margin-top: .2rem; gap: .5rem }
+ol.card { margin: 0; padding: .6rem 1.2rem .6rem 2.4rem } li { margin: .5rem 0 }
+"""
+
+
+def one(job: Footprint) -> str:
+    steps = "".join(f"<li><b>{escape(title)}.</b> {escape(words)}</li>" for title, words in job.steps())
+    return _document(
+        f"Dataflow job {job.job.name}",
+        figures.subtitle(job),
+        page.tiles(*figures.headline(job)),
+        *map(page.notice, job.notes()),
+        f'<h2>Over time</h2><figure class="card">{_chart(job)}</figure>',
+        f'<h2>How this was worked out</h2><ol class="card">{steps}</ol>',
+    )
+
+
+def many(jobs: Sequence[Footprint]) -> str:
+    headers = [
+        ">" * (index >= figures.LIST_TEXT_COLUMNS) + title for index, title in enumerate(figures.LIST_HEADER)
+    ]
+    rows = [(page.noted(name, job_id), *rest) for name, job_id, *rest in figures.list_rows(jobs)]
+    count, *_, kwh, grams, low_to_high = figures.list_total(jobs)
+    return _document(
+        "Dataflow jobs",
+        count,
+        page.tiles(("Carbon", f"{grams} CO2e", f"low to high: {low_to_high}"), ("Energy", kwh, "before PUE")),
+        page.table("Largest first", [headers[0], *headers[2:]], rows),
+        *(f"<small>{escape(note)}</small>" for note in figures.list_notes(jobs)),
+    )
+
+
+def _document(title: str, subtitle: str, *sections: str) -> str:
+    style = files("wattledger.serve").joinpath("page.css").read_text() + _STYLE
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{escape(title)} · wattledger</title><style>{style}</style>"
+        f"<main><h1>{escape(title)}</h1><small>{escape(subtitle)}</small>{''.join(sections)}"
+        f"<p><small>{escape(LEFT_OUT)}</small></p></main></html>\n"
+    )
+
+
+def _chart(job: Footprint) -> str:
+    parts = []
+    for (title, values), tone in zip(
+        figures.curves(job, _CHART_POINTS), ("plain", "warn", "good"), strict=True
+    ):
+        top = max(values)
+        heights = [f"{100 - 100 * value / (top or 1):.1f}" for value in values]
+        line = f"M0 {heights[0]}" + "".join(f"V{height}h1" for height in heights)
+        parts.append(
+            f"<figcaption>{title}</figcaption>"
+            f'<div class="axis y"><span>{figures.tick(top)}</span><span>0</span>'
+            f'</div><svg class="{tone}" role="img" aria-label="{title}" viewBox="0 0 {len(values)} 100" '
+            f'preserveAspectRatio="none"><path class="area" d="{line}V100H0z"/><path d="{line}"/></svg>'
+        )
+    length = job.end - job.start
+    pattern = "%d %b %H:%M" if job.dated and length > 12 * 3600 else "%H:%M"
+    times = [
+        utc(job.start + length * index / _TIME_TICKS).strftime(pattern) for index in range(_TIME_TICKS + 1)
+    ]
+    times[-1] += " UTC" * job.dated
+    return f'{"".join(parts)}<div class="axis x">{"".join(f"<span>{time}</span>" for time in times)}</div>'

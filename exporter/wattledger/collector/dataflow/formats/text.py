@@ -1,0 +1,53 @@
+"""For a terminal."""
+
+import shutil
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from wattledger import tables
+from wattledger.collector.dataflow.footprint import LEFT_OUT, Footprint
+from wattledger.collector.dataflow.formats import figures
+
+_BLOCKS = " ▁▂▃▄▅▆▇█"
+_CHART_LINES = 4
+_AXIS_WIDTH = 8
+
+
+def one(job: Footprint) -> str:
+    width = max(50, min(shutil.get_terminal_size().columns, 100))
+    lines = [f"Dataflow job {job.job.name}", figures.subtitle(job), ""]
+    lines += [f"  {title:<14}{value:<15}{note}" for title, value, note in figures.headline(job)]
+    for note in job.notes():
+        lines += ["", *textwrap.wrap(note, width, initial_indent="  Note: ", subsequent_indent=" " * 8)]
+    lines += ["", *_chart(job, width - _AXIS_WIDTH - 2), "", "How this was worked out"]
+    for number, (title, words) in enumerate(job.steps(), 1):
+        lines += textwrap.wrap(
+            f"{title}. {words}", width, initial_indent=f"  {number}. ", subsequent_indent=" " * 5
+        )
+    lines += ["", *textwrap.wrap(LEFT_OUT, width), ""]
+    return "\n".join(map(tables.printable, lines))
+
+
+def many(jobs: Sequence[Footprint]) -> str:
+    if not jobs:
+        return "No Dataflow job ran in that period.\n"
+    rows, console = figures.list_rows(jobs), tables.console()
+    with console.capture() as captured:
+        console.print(
+            tables.table(figures.LIST_HEADER, rows, figures.LIST_TEXT_COLUMNS, figures.list_total(jobs))
+        )
+        console.print("", *map(tables.printable, figures.list_notes(jobs)), sep="\n")
+    return captured.get()
+
+
+def _chart(job: Footprint, width: int) -> Iterator[str]:
+    for title, values in figures.curves(job, width):
+        stretch, top = width // len(values), max(values)
+        eighths = [round(value / (top or 1) * 8 * _CHART_LINES) or int(value > 0) for value in values]
+        yield title
+        for line in reversed(range(_CHART_LINES)):
+            label = {_CHART_LINES - 1: figures.tick(top), 0: "0"}.get(line, "")
+            bars = "".join(_BLOCKS[min(max(height - 8 * line, 0), 8)] * stretch for height in eighths)
+            yield f"{label:>{_AXIS_WIDTH}} │{bars}".rstrip()
+    start = job.when(job.start)
+    yield f"{'':{_AXIS_WIDTH}}  {start} {job.when(job.end):>{stretch * len(values) - len(start) - 1}}"

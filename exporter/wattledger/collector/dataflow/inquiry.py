@@ -1,0 +1,101 @@
+"""`wattledger dataflow`: footprints straight from Cloud Monitoring or a file, with no books."""
+
+import re
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from wattledger.collector.dataflow.console_csv import read_trace
+from wattledger.collector.dataflow.footprint import Footprint, utc
+from wattledger.collector.dataflow.monitoring import Monitoring
+from wattledger.collector.dataflow.names import Names
+from wattledger.collector.dataflow.prices import Prices
+from wattledger.collector.dataflow.reader import DAY_SECONDS, RETENTION_SECONDS, find_period, read_traces
+from wattledger.collector.dataflow.usage import MINUTE_SECONDS, Trace
+from wattledger.config import Config
+from wattledger.config.dataflow import PROJECT_PATTERN
+from wattledger.errors import UserError
+from wattledger.grid.providers import open_feeds
+from wattledger.host import Clock
+
+
+class Inquiry:
+    def __init__(self, config: Config, clock: Clock, detailed: bool) -> None:
+        self._config, self._detailed = config, detailed
+        self._now = int(clock.unix()) // MINUTE_SECONDS * MINUTE_SECONDS
+        self._prices = Prices(config, open_feeds(config, clock.unix), time.sleep)
+        self._names = Names(config)
+        self._found: dict[str, Footprint] = {}
+
+    def one_job(self, projects: Sequence[str], job_id: str) -> Footprint:
+        if not re.fullmatch(r"[\w-]{1,100}", job_id, re.ASCII):
+            raise UserError(f"expected a job id such as 2026-02-17_03_31_09-142974, got {job_id[:100]!r}")
+        with closing(Monitoring(self._config.dataflow.endpoint)) as monitoring:
+            for project in self._checked(projects):
+                if period := find_period(monitoring, project, job_id, self._now):
+                    self._read(monitoring, [project], *period, job_id)
+                if found := self._finished():
+                    return found[0]
+        raise UserError(
+            f"no workers of job {job_id} were found in {', '.join(self._checked(projects))}. Check that this "
+            "is its id, not its name (--since lists both). Google shows a job after 8 minutes, and for six "
+            "weeks."
+        )
+
+    def every_job(self, projects: Sequence[str], seconds: float) -> list[Footprint]:
+        """Largest first."""
+        if seconds > RETENTION_SECONDS:
+            raise UserError("--since: Google keeps Dataflow's metrics for six weeks, so 42d is the most")
+        start = self._now - max(1, round(seconds / MINUTE_SECONDS)) * MINUTE_SECONDS
+        with closing(Monitoring(self._config.dataflow.endpoint)) as monitoring:
+            self._read(monitoring, self._checked(projects), start, self._now)
+        return sorted(self._finished(), key=lambda footprint: -footprint.grams)
+
+    def from_csv(self, path: Path, machine_type: str, region: str, cpu_unit: str | None) -> Footprint:
+        trace, notes = read_trace(path, machine_type, region, cpu_unit, self._config.timezone)
+        self._add([trace], fetch=utc(trace.minutes[-1].end).year > 1970)
+        footprint = self._found[trace.job.job_id]
+        footprint.origin, footprint.more_notes = "the file", notes
+        return footprint
+
+    def _checked(self, projects: Sequence[str]) -> list[str]:
+        projects = list(dict.fromkeys(projects or self._config.dataflow.projects))
+        if not projects:
+            raise UserError("give --project, or set dataflow.projects in the config")
+        if wrong := [project for project in projects if not re.match(PROJECT_PATTERN, project)]:
+            raise UserError(f"--project: expected a project id such as my-project, got {wrong[0][:100]!r}")
+        return projects
+
+    def _read(
+        self, monitoring: Monitoring, projects: Iterable[str], start: int, end: int, job_id: str = ""
+    ) -> None:
+        for day in range(start, end, DAY_SECONDS):
+            # By id, since one project can show another's jobs.
+            traces = {
+                trace.job.job_id: trace
+                for project in projects
+                for trace in read_traces(monitoring, project, day, min(end, day + DAY_SECONDS), job_id)
+            }
+            self._add(list(traces.values()), ahead=end)
+
+    def _add(self, traces: Sequence[Trace], fetch: bool = True, ahead: int = 0) -> None:
+        """Intensity is fetched as far `ahead` as will be needed, in few requests, since they are rationed."""
+        periods = []
+        for trace in traces:
+            if trace.job.job_id not in self._found:
+                name, model = self._names.of(trace.job), self._config.dataflow.model
+                self._found[trace.job.job_id] = Footprint(trace, name, model, self._prices, self._detailed)
+            region = trace.worker_region or self._found[trace.job.job_id].region
+            if self._prices.tariff(region).grid_zone not in self._prices.faults:
+                periods.append((region, trace.minutes[0].start, max(ahead, trace.minutes[-1].end)))
+        self._prices.fetch(periods if fetch else ())
+        for trace in traces:
+            self._found[trace.job.job_id].add(trace)
+
+    def _finished(self) -> list[Footprint]:
+        found = [footprint for footprint in self._found.values() if footprint.kwh]
+        for footprint in found:
+            if footprint.end >= self._now - self._config.dataflow.delay_seconds:
+                footprint.more_notes.append("It may still be running: Google's records lag by some minutes.")
+        return found

@@ -1,0 +1,182 @@
+"""Turns a project's job and VM metrics into each job's minutes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from wattledger.collector.dataflow.machines import Machine, assumed, find_machine
+from wattledger.collector.dataflow.monitoring import Monitoring, Query, Series
+from wattledger.collector.dataflow.usage import MINUTE_SECONDS, Job, Minutes, Trace
+
+DAY_SECONDS = 86_400
+RETENTION_SECONDS = 42 * DAY_SECONDS
+"""For how long Google keeps Dataflow's metrics, and those of its workers by the minute."""
+ASSUMED_UTILISATION = 0.5
+# Job metrics are read from this much earlier, for the billed total to start from.
+_MARGIN_SECONDS = 600
+_JOBS_PER_QUERY = 100
+_VCPU_MINUTES_PER_QUERY = 500_000  # bounds the memory that one reply takes
+
+_VCPUS = Query("dataflow.googleapis.com/job/current_num_vcpus", "dataflow_job")
+_BILLED = Query("dataflow.googleapis.com/job/total_vcpu_time", "dataflow_job", "ALIGN_MAX")
+_JOB_UTILISATION = Query(
+    "dataflow.googleapis.com/job/aggregated_worker_utilization", "dataflow_job", optional=True
+)
+_JOB_MEMORY = Query("dataflow.googleapis.com/job/memory_capacity", "dataflow_job", optional=True)
+_GPU_POWER = Query(
+    "dataflow.googleapis.com/worker/accelerator/gpu/power/device_usage", "dataflow_worker", optional=True
+)
+# A reply holds only the metadata that it is grouped by. Each group is one VM, so nothing is averaged away.
+_UTILISATION = Query(
+    "compute.googleapis.com/instance/cpu/utilization",
+    "gce_instance",
+    reducer="REDUCE_MEAN",
+    group_by=(
+        "resource.labels.instance_id",
+        "resource.labels.zone",
+        "metadata.user_labels.dataflow_job_id",
+        "metadata.system_labels.machine_type",
+    ),
+    job_label="metadata.user_labels.dataflow_job_id",
+)
+_UPTIME = replace(
+    _UTILISATION, metric="compute.googleapis.com/instance/uptime", aligner="ALIGN_DELTA", reducer="REDUCE_SUM"
+)
+
+
+class _Reading(Struct):
+    trace: Trace
+    minutes: Minutes = field(default_factory=Minutes)
+    vcpus: dict[int, float] = {}
+    billed: dict[int, float] = {}
+    """Each minute's growth, where Google has a sample."""
+    present_vcpus: dict[int, float] = field(default_factory=lambda: defaultdict(float))
+    """Of workers that were seen at all in that minute."""
+    machine: Machine | None = None
+
+    def shortfall(self) -> dict[int, float]:
+        """By minute: the job's vCPUs that no worker's series accounts for."""
+        short = {}
+        for end in self.vcpus.keys() | self.billed.keys():
+            missing = self.vcpus.get(end, 0) - self.present_vcpus.get(end, 0)
+            if end in self.present_vcpus and end in self.billed:
+                # While workers come and go the gauge is out of step with them, so the bill must agree.
+                missing = min(missing, self.billed[end] / MINUTE_SECONDS - self.minutes[end].vcpus)
+            if missing > 0.05:
+                short[end] = missing
+        return short
+
+
+def find_period(monitoring: Monitoring, project: str, job_id: str, end: int) -> tuple[int, int] | None:
+    """Times that enclose a job's run, if Google still has it."""
+    earliest, hour = end - RETENTION_SECONDS, 3600
+    found = monitoring.read(project, _VCPUS, earliest, end + hour, [job_id], period_seconds=hour)
+    times = [moment for series in found if series.labels.get("job_id") == job_id for moment in series.points]
+    return (max(earliest, min(times) - 2 * hour), min(end, max(times) + hour)) if times else None
+
+
+def read_traces(monitoring: Monitoring, project: str, start: int, end: int, job_id: str = "") -> list[Trace]:
+    """Of one job, or of all. `start` and `end` are whole minutes, a day apart at most."""
+    only = [job_id] if job_id else []
+    jobs = _read_jobs(monitoring, project, start, end, only)
+    if not jobs:
+        return []
+    for ids, first, last in _batches(jobs, start, end):
+        utilisation = monitoring.read(project, _UTILISATION, first, last, ids)
+        uptime = monitoring.read(project, _UPTIME, first, last, ids) if utilisation else []
+        seconds = {series.labels.get("instance_id"): series.points for series in uptime}
+        for series in utilisation:
+            if (owner := series.labels.get("dataflow_job_id")) in ids and series.points:
+                _add_worker(jobs[owner], series, seconds.get(series.labels.get("instance_id"), {}))
+    for series in monitoring.read(project, _GPU_POWER, start, end):
+        if job := jobs.get(series.labels.get("job_id", "")):
+            job.trace.unmetered_gpus = False
+            for moment, watts in series.points.items():
+                job.minutes[moment].gpu_watts += watts
+    if short := {job_id: missing for job_id, job in jobs.items() if (missing := job.shortfall())}:
+        load, memory = (
+            {
+                series.labels.get("job_id"): series.points
+                for series in monitoring.read(project, query, start, end, only)
+            }
+            for query in (_JOB_UTILISATION, _JOB_MEMORY)
+        )
+        for job_id, missing in short.items():
+            _fall_back(jobs[job_id], missing, load.get(job_id, {}), memory.get(job_id, {}))
+    for job in jobs.values():
+        job.trace.minutes = [job.minutes[moment] for moment in sorted(job.minutes)]
+    return [job.trace for job in jobs.values() if job.minutes]
+
+
+def _read_jobs(
+    monitoring: Monitoring, project: str, start: int, end: int, only: Sequence[str]
+) -> dict[str, _Reading]:
+    jobs: dict[str, _Reading] = {}
+    for series in monitoring.read(project, _VCPUS, start - _MARGIN_SECONDS, end, only):
+        label = series.labels.get
+        job = Job(
+            label("job_id", ""), label("job_name", ""), label("project_id", project), label("region", "")
+        )
+        if job.job_id and job.job_id in (only or [job.job_id]):
+            reading = jobs.setdefault(job.job_id, _Reading(Trace(job)))
+            reading.vcpus |= {moment: vcpus for moment, vcpus in series.points.items() if moment > start}
+    for series in monitoring.read(project, _BILLED, start - _MARGIN_SECONDS, end, only) if jobs else ():
+        if found := jobs.get(series.labels.get("job_id", "")):
+            before = 0.0
+            for moment, total in sorted(series.points.items()):
+                if moment <= start:
+                    found.trace.earlier_vcpu_seconds = total
+                else:
+                    found.billed[moment] = max(0.0, total - before)
+                    if total > before:
+                        found.minutes[moment].billed_vcpu_seconds = total - before
+                before = max(before, total)
+    return jobs
+
+
+def _batches(jobs: dict[str, _Reading], start: int, end: int) -> Iterator[tuple[list[str], int, int]]:
+    """Jobs to ask about together, and the period to ask for."""
+    ids = sorted(jobs)
+    for index in range(0, len(ids), _JOBS_PER_QUERY):
+        batch = ids[index : index + _JOBS_PER_QUERY]
+        vcpus: Counter[int] = Counter()
+        for job_id in batch:
+            vcpus.update(jobs[job_id].vcpus)
+        first, size = start, 0
+        for moment in range(start + MINUTE_SECONDS, end + 1, MINUTE_SECONDS):
+            size += vcpus[moment]
+            if size >= _VCPU_MINUTES_PER_QUERY or moment == end:
+                yield batch, first, moment
+                first, size = moment, 0
+
+
+def _add_worker(job: _Reading, series: Series, uptime: dict[int, float]) -> None:
+    trace, machine = job.trace, find_machine(series.labels.get("machine_type", ""))
+    trace.worker_region = series.labels.get("zone", "").rpartition("-")[0] or trace.worker_region
+    if not machine:
+        return  # the job-level figures will stand in for it
+    job.machine = machine
+    trace.machines.add(machine.name)
+    trace.unmetered_gpus |= machine.has_gpu
+    # A worker's first minute may have uptime but no utilisation yet.
+    utilisation = series.points[min(series.points)]
+    for moment in sorted(series.points.keys() | uptime.keys()):
+        utilisation = series.points.get(moment, utilisation)
+        part = min(uptime.get(moment, MINUTE_SECONDS) / MINUTE_SECONDS, 1.0)
+        job.minutes[moment].add(machine, part, utilisation)
+        job.present_vcpus[moment] += machine.vcpus
+
+
+def _fall_back(
+    job: _Reading, missing: dict[int, float], load: dict[int, float], memory_bytes: dict[int, float]
+) -> None:
+    for moment, vcpus in missing.items():
+        minute = job.minutes[moment]
+        machine = job.machine or assumed(memory_bytes.get(moment, 0) / 2**30 / job.vcpus[moment])
+        job.trace.machines.add(machine.name)
+        job.trace.assumed_utilisation |= moment not in load and not minute.vcpus
+        utilisation = load.get(moment, minute.utilisation if minute.vcpus else ASSUMED_UTILISATION)
+        minute.add(machine, vcpus / machine.vcpus, utilisation)
+        minute.fallback_vcpus = vcpus

@@ -1,0 +1,111 @@
+"""What a job used, minute by minute."""
+
+from msgspec import Struct
+
+from wattledger.collector.dataflow.machines import Machine
+from wattledger.config.dataflow import Model
+
+MINUTE_SECONDS = 60
+
+
+class Minute(Struct, gc=False):
+    """Workers, vCPUs and watts are means over the minute, so a worker that ran for half of it counts half."""
+
+    end: int
+    workers: float = 0.0
+    vcpus: float = 0.0
+    busy_vcpus: float = 0.0
+    fallback_vcpus: float = 0.0
+    """Those of `vcpus` that are known only from job-level figures."""
+    billed_vcpu_seconds: float = 0.0
+    boavizta_watts: float = 0.0
+    boavizta_idle_watts: float = 0.0
+    ccf_watts: float = 0.0
+    ccf_idle_watts: float = 0.0
+    gpu_watts: float = 0.0
+
+    def add(self, machine: Machine, workers: float, utilisation: float) -> None:
+        """Add workers that all have this utilisation. The curve is not straight, so never pass a mean."""
+        utilisation = min(max(utilisation, 0.0), 1.0)  # a shared core can burst past its share
+        boavizta, ccf = machine.watts(utilisation)
+        boavizta_idle, ccf_idle = machine.idle_watts
+        self.workers += workers
+        self.vcpus += workers * machine.vcpus
+        self.busy_vcpus += workers * machine.vcpus * utilisation
+        self.boavizta_watts += workers * boavizta
+        self.boavizta_idle_watts += workers * boavizta_idle
+        self.ccf_watts += workers * ccf
+        self.ccf_idle_watts += workers * ccf_idle
+
+    @property
+    def start(self) -> int:
+        return self.end - MINUTE_SECONDS
+
+    @property
+    def utilisation(self) -> float:
+        return self.busy_vcpus / self.vcpus if self.vcpus else 0.0
+
+    def watts(self, model: Model) -> float:
+        return (self.ccf_watts if model == "ccf" else self.boavizta_watts) + self.gpu_watts
+
+    def idle_watts(self, model: Model) -> float:
+        return self.ccf_idle_watts if model == "ccf" else self.boavizta_idle_watts
+
+
+class Minutes(dict[int, Minute]):
+    """By their end, made when first asked for."""
+
+    def __missing__(self, end: int) -> Minute:
+        return self.setdefault(end, Minute(end))
+
+
+class Job(Struct, frozen=True):
+    job_id: str
+    name: str
+    project: str
+    region: str
+
+
+class Trace(Struct):
+    """A job's use within some period."""
+
+    job: Job
+    minutes: list[Minute] = []
+    worker_region: str = ""
+    """Workers may run outside the job's own region. Empty if none was seen."""
+    machines: set[str] = set()
+    earlier_vcpu_seconds: float = 0.0
+    """Billed before the period."""
+    assumed_utilisation: bool = False
+    unmetered_gpus: bool = False
+
+
+class Tally(Struct):
+    """Sums over a job's minutes, which say how far its figure can be trusted."""
+
+    vcpu_seconds: float = 0.0
+    fallback_vcpu_seconds: float = 0.0
+    billed_vcpu_seconds: float = 0.0
+    joules: float = 0.0
+    live_joules: float = 0.0
+
+    def add(self, minute: Minute, model: Model, live: bool) -> None:
+        joules = minute.watts(model) * MINUTE_SECONDS
+        self.vcpu_seconds += minute.vcpus * MINUTE_SECONDS
+        self.fallback_vcpu_seconds += minute.fallback_vcpus * MINUTE_SECONDS
+        self.billed_vcpu_seconds += minute.billed_vcpu_seconds
+        self.joules += joules
+        self.live_joules += joules * live
+
+    @property
+    def coverage(self) -> float | None:
+        seen = max(0.0, self.vcpu_seconds - self.fallback_vcpu_seconds)
+        return seen / self.billed_vcpu_seconds if self.billed_vcpu_seconds else None
+
+    @property
+    def fallback_ratio(self) -> float:
+        return self.fallback_vcpu_seconds / self.vcpu_seconds if self.vcpu_seconds else 0.0
+
+    @property
+    def live_ratio(self) -> float:
+        return self.live_joules / self.joules if self.joules else 0.0
