@@ -93,7 +93,7 @@ def test_ticks_go_on_while_the_bmc_hangs(machine, meters, bmc):
     bmc.awake.clear()
     asked = len(bmc.requests)
     joules = [node.tick(5, settle=False).get("platform") for _ in range(20)]
-    assert joules == [2000] * 13 + [None] * 7
+    assert joules == [2000] * 12 + [None] * 8
     assert node.down == {"redfish"}
     assert len(bmc.requests) <= asked + 1
 

@@ -65,6 +65,7 @@ static int handle(u32 index, int slice, Handle **out) {
 int nvmlDeviceGetHandleByIndex_v2(u32 index, Handle **out) {
     return !clients ? UNINITIALIZED : index >= state->count ? INVALID : handle(index, -1, out);
 }
+int nvmlDeviceGetC2cModeInfoV(Handle *h, void *info) { return UNSUPPORTED; }
 int nvmlDeviceGetIndex(Handle *h, u32 *index) { CHECK; *index = g - state->gpus; return OK; }
 int nvmlDeviceGetName(Handle *h, char *text, u32 size) { CHECK; strcpy(text, g->name); return OK; }
 int nvmlDeviceGetMinorNumber(Handle *h, u32 *minor) { CHECK; *minor = g->minor; return OK; }

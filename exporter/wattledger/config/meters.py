@@ -13,7 +13,7 @@ class RedfishConfig(Section, frozen=True):
     credentials_file: str
     ca_file: str | None = None
     chassis: str | None = None
-    interval: Annotated[float, Meta(ge=1, le=300)] = 5
+    interval: Annotated[float, Meta(ge=1, le=300)] = 2
 
     def __post_init__(self) -> None:
         url = urlsplit(self.url)

@@ -10,7 +10,7 @@ from wattledger.meters.base import AbsentError, Counter, Integrated, NumberFile,
 from wattledger.meters.server import ServerMeter
 from wattledger.records import Device
 
-ASK_EVERY_SECONDS = 1
+ASK_EVERY_SECONDS = 2
 GRACE_IDLE_WATTS = 50
 GRACE_MAX_WATTS = 1000
 

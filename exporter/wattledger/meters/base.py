@@ -173,3 +173,8 @@ def attribute(path: Path) -> str:
 
 def new_origin() -> str:
     return os.urandom(8).hex()
+
+
+def counted_by_other(counted_by: dict[str, str], counter: Counter, source: str) -> str:
+    """The other source, if any, that counts something that this counter covers."""
+    return next((counted_by[part] for part in counter.covers if counted_by.get(part, source) != source), "")

@@ -6,7 +6,16 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from wattledger.host import Clock
-from wattledger.meters.base import AbsentError, Counter, MeterError, Source, Unreadable, new_origin
+from wattledger.meters.base import (
+    AbsentError,
+    Counter,
+    MeterError,
+    Source,
+    Unreadable,
+    counted_by_other,
+    new_origin,
+)
+from wattledger.meters.lag import CatchUp
 from wattledger.meters.worker import Worker, attempt
 from wattledger.records import Health, Reading
 
@@ -118,6 +127,7 @@ class CombinedMeter:
     def __init__(self, clock: Clock, sources: list[Source]) -> None:
         self._watches = [_Watch(clock, source) for source in sources]
         self._last_counted_by: dict[str, str] = {}
+        self._catch_up: CatchUp | None = None
         self._has_read = False
         for watch in self._watches:
             watch.search()
@@ -139,16 +149,25 @@ class CombinedMeter:
         counted_by: dict[str, str] = {}
         for source, slot in self._slots():
             counter = slot.counter
-            slot.displaced_by = _other(counted_by, counter, source)
+            slot.displaced_by = counted_by_other(counted_by, counter, source)
             if not slot.displaced_by and (reading := slot.take()):
-                if _other(self._last_counted_by, counter, source):
+                if counted_by_other(self._last_counted_by, counter, source):
                     # Another source stood in, so the growth since this one was last read is booked already.
                     counter.origin = new_origin()
                     reading = replace(reading, origin=counter.origin)
                 counted_by.update(dict.fromkeys(counter.covers, source))
                 readings.append(reading)
         self._last_counted_by.update(counted_by)
-        return readings
+        return self._without_lag(readings)
+
+    def _without_lag(self, readings: list[Reading]) -> list[Reading]:
+        parts = [reading for reading in readings if not reading.device.whole_server]
+        platform = next((reading for reading in readings if reading.device.whole_server), None)
+        if not platform:
+            return readings
+        if not self._catch_up or self._catch_up.origin != platform.origin:
+            self._catch_up = CatchUp(platform, parts)
+        return [*parts, self._catch_up.apply(platform, parts)]
 
     def health(self) -> list[Health]:
         if not self._has_read:
@@ -181,8 +200,3 @@ class CombinedMeter:
                 closer.start()
                 closer.wait(deadline)
                 closer.close()
-
-
-def _other(counted_by: dict[str, str], counter: Counter, source: str) -> str:
-    """The other source, if any, that counts something that this counter covers."""
-    return next((counted_by[part] for part in counter.covers if counted_by.get(part, source) != source), "")

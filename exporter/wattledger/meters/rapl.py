@@ -14,7 +14,7 @@ from wattledger.records import Device
 # `core` and `uncore` are inside the package, and `psys` overlaps it, so only these are counted.
 _PACKAGE = re.compile(r"package-(\d+)(?:-die-(\d+))?")
 MAX_PACKAGE_WATTS = 1000
-MAX_DRAM_WATTS = 400
+MAX_DRAM_WATTS = 250
 IDLE_PART_OF_TDP = 0.2
 IDLE_DRAM_WATTS_PER_THREAD = 0.1
 

@@ -1,9 +1,11 @@
 """What the platform meters share: slow power readings of the whole server, turned into a counter."""
 
+import math
+import threading
 from collections.abc import Callable
 
 from wattledger.meters.base import REST_OF_SERVER, Counter, MeterError, Source, new_origin
-from wattledger.meters.worker import Worker
+from wattledger.meters.worker import Worker, attempt
 from wattledger.records import UJ_PER_JOULE, Device
 
 STALE_SECONDS = 60
@@ -34,55 +36,63 @@ class ServerMeter(Counter):
         self._clock = source.host.clock
         self._ask = read_watts
         self._every = every
-        self._worker = Worker(source.name, self._sample)
+        self._lock = threading.Lock()
         self._error: Exception = MeterError("it has not answered yet", source.remedy)
-        self._held: tuple[float, float] | None = None
-        self._read_at = self._asked_at = self._clock.now().awake
-        self._waiting_since: float | None = self._asked_at
-        self._joules = self._published = 0.0
-        self._worker.start()
+        self._asked_at = self._held_at = -math.inf
+        self._held_watts = self._joules = self._published = 0.0
+        self._worker = Worker(source.name, self._sample)
+        self._closed = threading.Event()
+        self._ask_if_due()
+        threading.Thread(target=self._keep_asking, name=source.name, daemon=True).start()
 
-    def _sample(self) -> tuple[float, float]:
-        watts = self._ask()
-        if watts is None or not MIN_WATTS <= watts <= self._source.config.max_server_watts:
+    def _keep_asking(self) -> None:
+        while not self._closed.wait(self._every):
+            self._ask_if_due()
+
+    def _ask_if_due(self) -> None:
+        now = self._clock.now().awake
+        if now - self._asked_at >= 0.9 * self._every and self._worker.start():
+            self._asked_at = now
+
+    def _sample(self) -> None:
+        watts = attempt(self._ask)
+        if isinstance(watts, Exception):
+            self._error = watts
+        elif watts is None or not MIN_WATTS <= watts <= self._source.config.max_server_watts:
             self._source.rejected = (self._source.rejected or 0) + 1
-            raise MeterError(
+            self._error = MeterError(
                 "its readings are missing or impossible",
                 "Restart the BMC. If the server really draws more than meters.max_server_watts, raise that.",
             )
-        return self._clock.now().awake, watts
+        else:
+            with self._lock:
+                self._accept(watts)
 
-    def read_uj(self) -> int:
+    def _accept(self, watts: float) -> None:
         now = self._clock.now().awake
-        if self._held:
-            self._joules += self._held[1] * (now - self._read_at)
-        self._read_at = now
-        outcome = self._worker.take()
-        if isinstance(outcome, Exception):
-            self._error = outcome
-        elif outcome:
-            self._accept(*outcome, now)
-        # The margin keeps a tick of the same length from missing every other turn.
-        if now - self._asked_at >= 0.9 * self._every and self._worker.start():
-            self._asked_at = now
-            self._waiting_since = self._waiting_since or now
-        if self._held and self._waiting_since and now - self._waiting_since > STALE_SECONDS:
-            self._held, self.origin = None, new_origin()
-        if not self._held:
-            raise self._error.with_traceback(None)
-        self._published = max(self._published, self._joules)
-        return round(self._published * UJ_PER_JOULE)
-
-    def _accept(self, at: float, watts: float, now: float) -> None:
-        if self._held:
-            # Mend the guess: power changed somewhere between the two samples, on average half way.
-            held_at, held_watts = self._held
-            self._joules += (watts - held_watts) * (now - at + min(at - held_at, STALE_SECONDS) / 2)
-        self._held, self._waiting_since = (at, watts), None
+        if self._is_stale(now):
+            self._joules, self.origin = self._published, new_origin()
+        else:
+            self._joules += (now - self._held_at) * (watts + self._held_watts) / 2
+        self._held_at, self._held_watts = now, watts
         self._error = MeterError("it has stopped answering", self._source.remedy)
 
+    def _is_stale(self, now: float) -> bool:
+        return now - self._held_at > STALE_SECONDS + self._every
+
+    def read_uj(self) -> int:
+        with self._lock:
+            now = self._clock.now().awake
+            if self._is_stale(now):
+                raise self._error.with_traceback(None)
+            # The time since the last sample is a guess, which the next one mends. A counter must not fall.
+            self._published = max(self._published, self._joules + self._held_watts * (now - self._held_at))
+            return round(self._published * UJ_PER_JOULE)
+
     def settle(self, deadline: float) -> None:
+        self._ask_if_due()
         self._worker.wait(deadline)
 
     def close(self) -> None:
+        self._closed.set()
         self._worker.close()

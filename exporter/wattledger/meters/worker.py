@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Generic, TypeVar
@@ -16,7 +17,7 @@ class Worker(Generic[T]):
         self._call = call
         self._busy = threading.Lock()
         self._orders: SimpleQueue[bool] = SimpleQueue()
-        self._outcomes: list[T | Exception] = []
+        self._outcome: deque[T | Exception] = deque(maxlen=1)
         self._thread = threading.Thread(target=self._work, name=name, daemon=True)
 
     @property
@@ -38,17 +39,14 @@ class Worker(Generic[T]):
 
     def take(self) -> T | Exception | None:
         """The newest outcome since the last `take`."""
-        outcome = None
-        while self._outcomes:
-            outcome = self._outcomes.pop(0)
-        return outcome
+        return self._outcome.pop() if self._outcome else None
 
     def close(self) -> None:
         self._orders.put(False)
 
     def _work(self) -> None:
         while self._orders.get():
-            self._outcomes.append(attempt(self._call))
+            self._outcome.append(attempt(self._call))
             self._busy.release()
 
 

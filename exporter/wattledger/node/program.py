@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from wattledger.config import Config
 from wattledger.health import HealthLog
@@ -15,6 +16,7 @@ from wattledger.meters import open_meters
 from wattledger.node import status
 from wattledger.node.loop import Node
 from wattledger.node.metrics import NodeFamilies
+from wattledger.node.registry import Registry
 from wattledger.node.view import View
 from wattledger.serve.security import Security
 from wattledger.serve.server import Server
@@ -23,6 +25,8 @@ from wattledger.serve.site import Site
 
 # A preempted VM gets 30 s of notice, and Kubernetes allows as much by default.
 DRAIN_SECONDS = 20.0
+# What is used between the last reading and the last scrape is lost with the machine.
+DRAIN_TICK_SECONDS = 0.25
 
 log = logging.getLogger("wattledger")
 
@@ -37,6 +41,7 @@ class Exporter:
         self._site = Site(Clock(), stale_seconds=60 + 3 * interval)
         server = Server(address, self._site, security)
         server.start()
+        self._scrapers = server.scrapers
         log.info("node %s is serving on %s", node.place.node, server.url)
 
     def tick(self, last: bool = False) -> View:
@@ -46,11 +51,13 @@ class Exporter:
         return view
 
     def drain(self, signals: Signals) -> None:
-        """This machine may never come back, so keep counting until one more scrape, if one is due."""
-        deadline = time.monotonic() + min(DRAIN_SECONDS, 1.5 * (self._site.scrape_period() or 0))
-        while (left := deadline - time.monotonic()) > 0 and not signals.wait(0):
-            if self._site.scraped.wait(min(1, left)):
-                time.sleep(0.2)  # for the reply to leave
+        """This machine may never come back, so keep counting until each scraper has called once more."""
+        since = time.monotonic()
+        if not self._scrapers.wait(since, 0):
+            log.info("waiting for one more scrape, for up to %d s", DRAIN_SECONDS)
+        while not self._scrapers.wait(since, DRAIN_TICK_SECONDS):
+            if time.monotonic() - since > DRAIN_SECONDS or signals.wait(0) in (signal.SIGTERM, signal.SIGINT):
+                log.warning("no scrape came; the last readings are stored, and served after the next start")
                 return
             self.tick(last=True)
 
@@ -63,6 +70,7 @@ def run(
     address: str,
     web_config: Path | None,
     interval: float,
+    run_socket: str,
 ) -> None:
     start_logging()
     signals = Signals()
@@ -71,9 +79,10 @@ def run(
     tracker = partial(JobTracker, host, config.jobs, name)
     with closing(Node(config, host, name, state_dir, meter, tracker)) as node:
         exporter = Exporter(node, config, address, security, interval)
+        registry = Registry(run_socket, host, name, interval, cast(JobTracker, node.tracker).claim)
         due = time.monotonic()
         while True:
-            exporter.tick()
+            registry.record(exporter.tick)
             notify_systemd("READY=1\nWATCHDOG=1")
             due = max(due + interval, time.monotonic() + interval / 2)
             while (received := signals.wait(due - time.monotonic())) == signal.SIGHUP:
@@ -81,6 +90,7 @@ def run(
             if received:
                 break
         notify_systemd("STOPPING=1")
-        exporter.tick(last=True)
+        registry.close()
+        registry.record(partial(exporter.tick, last=True))
         if received == signal.SIGTERM:
             exporter.drain(signals)

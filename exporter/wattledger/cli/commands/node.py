@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from wattledger.cli import options
+from wattledger.cli.commands.run import socket_option
 
 
 @click.command("node")
@@ -11,6 +12,7 @@ from wattledger.cli import options
 @options.option(
     "--node-name", default=lambda: os.uname().nodename, show_default="the host name", help="The `node` label."
 )
+@socket_option
 @options.host_roots
 def command(
     config_file: Path | None,
@@ -19,6 +21,7 @@ def command(
     state_dir: Path,
     interval: float,
     node_name: str,
+    run_socket: str,
     sysfs: Path,
     procfs: Path,
     cgroupfs: Path,
@@ -28,4 +31,13 @@ def command(
     from wattledger.node.program import run
 
     config = options.read_config(config_file)
-    run(config, Host(sysfs, procfs, cgroupfs), node_name, state_dir, address, web_config_file, interval)
+    run(
+        config,
+        Host(sysfs, procfs, cgroupfs),
+        node_name,
+        state_dir,
+        address,
+        web_config_file,
+        interval,
+        run_socket,
+    )

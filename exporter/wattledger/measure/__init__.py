@@ -1,0 +1,1 @@
+"""Measuring a block of code, a command or a benchmark, with no server."""

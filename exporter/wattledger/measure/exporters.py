@@ -1,0 +1,119 @@
+"""Registers this process as a job with the exporters on this machine, and collects its figures."""
+
+import os
+import select
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from wattledger import runs
+
+MAX_EXPORTERS = 8
+WELCOME_SECONDS = 3
+LONGEST_INTERVAL_SECONDS = 15
+# Debian's and systemd's ranges for service accounts, the second being DynamicUser's.
+_SERVICE_UIDS = range(1000), range(61184, 65520)
+
+
+class Exporters:
+    def __init__(self, socket_name: str, job_name: str) -> None:
+        self._connections: list[socket.socket] = []
+        self._reporter: tuple[socket.socket, float] | None = None
+        self.registered = False
+        self.notes: list[str] = []
+        name = job_name[:1000].encode(errors="replace").decode()
+        deadline = time.monotonic() + WELCOME_SECONDS
+        for connection in _connect(socket_name):
+            self._connections.append(connection)
+            try:
+                connection.settimeout(max(0.01, deadline - time.monotonic()))
+                connection.send(msgspec.json.encode(runs.Hello(name)))
+                welcome = msgspec.json.decode(connection.recv(runs.MAX_MESSAGE_BYTES), type=runs.Welcome)
+            except (OSError, ValueError, msgspec.DecodeError):
+                welcome = runs.Welcome(refusal="it is busy, or has too many runs")
+            self._judge(connection, welcome)
+
+    def _judge(self, connection: socket.socket, welcome: runs.Welcome) -> None:
+        self.registered |= not welcome.refusal
+        if welcome.refusal:
+            self.notes.append(f"An exporter did not take the command as a job: {welcome.refusal[:200]}.")
+        elif self._reporter:
+            pass
+        elif not _is_trusted(connection):
+            self.notes.append("The exporter is another user's, so these figures are not taken from it.")
+        elif welcome.interval > LONGEST_INTERVAL_SECONDS:
+            self.notes.append("The exporter reads too seldom to wait for, so these figures are not from it.")
+        else:
+            self._reporter = connection, welcome.interval
+
+    def figures(self, give_up: Callable[[], bool]) -> runs.Figures | None:
+        """Waits for the exporter's next reading."""
+        if not self._reporter:
+            return None
+        connection, interval = self._reporter
+        deadline = time.monotonic() + 2 * interval + 10
+        with suppress(OSError, ValueError, msgspec.DecodeError):
+            connection.send(b".")
+            while time.monotonic() < deadline and not give_up():
+                if select.select([connection], [], [], 0.1)[0]:
+                    return msgspec.json.decode(connection.recv(runs.MAX_MESSAGE_BYTES), type=runs.Figures)
+        self.notes.append("The exporter's figures did not come, so these are not from it.")
+        return None
+
+
+def cut_to_fit(theirs: runs.Figures, own: runs.Figures) -> runs.Figures:
+    """An exporter's readings reach beyond the command at both ends, so its machine figures are too large.
+
+    Idle energy is cut by time, and active energy by what was seen from here: CPU time, or the GPUs' counters.
+    """
+
+    def part_of(whole: float, seen: float) -> float:
+        return min(1, seen / whole) if whole else 1
+
+    parts = {}
+    was_uj = now_uj = 0
+    for component, part in sorted(theirs.parts.items(), key=lambda pair: pair[0] == "other"):
+        idle_uj = round(part.machine_idle_uj * part_of(theirs.seconds, own.seconds))
+        active_uj = part.machine_uj - part.machine_idle_uj
+        if component == "gpu":
+            seen = own.parts.get("gpu")
+            scale = part_of(active_uj, max(0, seen.machine_uj - idle_uj)) if seen else 1
+        else:
+            scale = part_of(was_uj, now_uj) if component == "other" else part_of(theirs.busy_us, own.busy_us)
+        cut_uj = max(round(active_uj * scale), part.command_uj - part.command_idle_uj)
+        was_uj, now_uj = was_uj + active_uj, now_uj + cut_uj
+        idle_uj = max(idle_uj, part.command_idle_uj)
+        parts[component] = replace(part, machine_uj=idle_uj + cut_uj, machine_idle_uj=idle_uj)
+    return replace(own, tariff=theirs.tariff, parts=parts)
+
+
+def _is_trusted(connection: socket.socket) -> bool:
+    """Anyone can listen under any name, and say anything."""
+    uid = runs.peer(connection)[1]
+    return uid == os.geteuid() or any(uid in uids for uids in _SERVICE_UIDS)
+
+
+def _connect(socket_name: str) -> list[socket.socket]:
+    """A system service comes first, since it can read the most."""
+    try:
+        lines = Path("/proc/net/unix").read_text(errors="replace").splitlines()
+    except OSError:
+        return []
+    start = f"@{runs.socket_prefix(socket_name)}"
+    found: list[socket.socket] = []
+    for address in sorted({line.split(None, 7)[-1] for line in lines if start in line}):
+        connection = runs.new_socket()
+        connection.setblocking(False)
+        if address.startswith(start) and not connection.connect_ex(f"\0{address[1:]}"):
+            found.append(connection)
+            found.sort(key=lambda known: (not _is_trusted(known), runs.peer(known)[1] == os.geteuid() != 0))
+            if len(found) > MAX_EXPORTERS:
+                found.pop().close()
+        else:
+            connection.close()
+    return found

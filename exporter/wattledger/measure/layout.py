@@ -1,0 +1,62 @@
+"""Turns two marks of an odometer into a measurement."""
+
+from operator import sub
+
+from wattledger.measure.measurement import Measurement
+from wattledger.measure.odometer import Mark, resolution_seconds
+from wattledger.meters.base import Counter
+from wattledger.records import UJ_PER_JOULE, Tariff
+
+
+class Layout:
+    """Which counter is which. All that can be is worked out once, since windows may be microseconds long."""
+
+    def __init__(
+        self, counters: list[Counter], gpus: dict[int, Counter], tariff: Tariff, approximate: bool
+    ) -> None:
+        self._counters = counters
+        self._tariff = tariff
+        self._approximate = approximate
+        self.gpus = {index: counters.index(gpu) for index, gpu in gpus.items()}
+        self._cpu, self._dram = (
+            [n for n, counter in enumerate(counters) if counter.device.component == component]
+            for component in ("cpu", "dram")
+        )
+        self._names = {n: f"gpu{index}" for index, n in self.gpus.items()}
+        self._names |= dict.fromkeys(self._cpu, "cpu") | dict.fromkeys(self._dram, "dram")
+        # A modelled socket comes after a measured one, so its method is the one that stays.
+        self._methods: dict[str, str] = {name: counters[n].device.method for n, name in self._names.items()}
+        steps = {name: resolution_seconds(counters[n].device) for n, name in self._names.items()}
+        self._coarser_than = [
+            (limit, tuple(name for name, step in steps.items() if step >= limit))
+            for limit in sorted({*steps.values()} - {0})
+        ]
+        self._stepping_gpus = {index: f"gpu{index}" for index in gpus if steps[f"gpu{index}"]}
+
+    def measure(self, start: Mark, end: Mark) -> Measurement:
+        seconds = end[0] - start[0]
+        used_uj = list(map(sub, end[1], start[1]))
+        gpu = {index: used_uj[n] / UJ_PER_JOULE for index, n in self.gpus.items()}
+        methods = self._methods.copy()
+        for limit, coarse in self._coarser_than:  # noqa: B007
+            if seconds < limit:
+                break
+        else:
+            coarse = tuple(name for index, name in self._stepping_gpus.items() if not gpu[index])
+        if coarse and self._approximate:
+            for index, name in self._stepping_gpus.items():
+                if name in coarse and (watts := self._watts(index)) is not None:
+                    gpu[index], methods[name] = watts * seconds, "approximated"
+            coarse = tuple(name for name in coarse if methods[name] != "approximated")
+        incomplete: tuple[str, ...] = ()
+        if start[2] != end[2]:
+            incomplete = tuple({name: 0 for n, name in self._names.items() if start[2][n] != end[2][n]})
+        cpu = sum(map(used_uj.__getitem__, self._cpu)) / UJ_PER_JOULE if self._cpu else None
+        dram = sum(map(used_uj.__getitem__, self._dram)) / UJ_PER_JOULE if self._dram else None
+        return Measurement(seconds, gpu, cpu, dram, methods, coarse, incomplete, self._tariff)
+
+    def _watts(self, index: int) -> float | None:
+        try:
+            return self._counters[self.gpus[index]].read_watts()
+        except Exception:  # Then the figure stays marked as below resolution.
+            return None

@@ -1,0 +1,199 @@
+"""The energy of a block of code."""
+
+import inspect
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial, wraps
+from pathlib import Path
+from typing import Any, Self, TypeVar, cast
+
+from wattledger.grid import tariff
+from wattledger.host import Host
+from wattledger.measure import gpus
+from wattledger.measure.csv_file import CsvFile
+from wattledger.measure.frameworks import synchronise
+from wattledger.measure.layout import Layout
+from wattledger.measure.measurement import Measurement
+from wattledger.measure.odometer import Mark, Odometer, config_from
+from wattledger.meters.base import Counter
+from wattledger.meters.direct import DirectMeters
+
+F = TypeVar("F", bound=Callable[..., Any])
+LOG_COLUMNS = (
+    *(
+        "start_time",
+        "window",
+        "time(s)",
+        "cpu_energy(J)",
+        "dram_energy(J)",
+        "gpu_energy(J)",
+        "total_energy(J)",
+    ),
+    *("kwh", "grams", "energy_by_gpu(J)", "methods", "below_resolution", "incomplete"),
+)
+
+
+class Monitor:
+    """Measures windows of time, which may overlap and nest, from any thread.
+
+    `gpu_indices` are the framework's; None means all that it can see. With `approx_instant_energy`, a window
+    too short for a GPU's counter gets power × time. `log_file` gains a CSV row for each window.
+    """
+
+    def __init__(
+        self,
+        gpu_indices: Iterable[int] | None = None,
+        approx_instant_energy: bool = False,
+        log_file: str | os.PathLike[str] | None = None,
+        *,
+        config_file: str | os.PathLike[str] | None = None,
+        host: Host = Host(),  # noqa: B008  (it is frozen)
+    ) -> None:
+        self._wanted = None if gpu_indices is None else list(gpu_indices)
+        self._again = partial(
+            Monitor, self._wanted, approx_instant_energy, log_file, config_file=config_file, host=host
+        )
+        config = config_from(config_file)
+        self._log = CsvFile(Path(log_file), LOG_COLUMNS) if log_file else None
+        self._windows: dict[tuple[int, str], Mark] = {}
+        self._meters = meters = DirectMeters(host, config.meters)
+        try:
+            order = gpus.visible(meters.gpus)
+            self._unsure = self._wanted != [] and bool(order) and gpus.order_is_unsure(meters.gpus)
+            cards = meters.gpus if self._unsure else self._by_index(order).values()
+            counters = meters.choose(lambda counter: counter in cards or counter not in meters.gpus)
+            self._odometer = Odometer(host.clock, meters, counters)
+        except BaseException:
+            meters.close()
+            raise
+        self._lay_out = partial(Layout, counters, tariff=tariff(config), approximate=approx_instant_energy)
+        self._adopt(order)
+
+    @property
+    def gpu_indices(self) -> list[int]:
+        return list(self._layout.gpus)
+
+    def begin_window(self, key: str, sync_cuda: bool = True) -> None:
+        # By process, since a forked child has a copy of its parent's windows.
+        place = os.getpid(), key
+        start = self._begin(sync_cuda)
+        if self._windows.setdefault(place, start) is not start:
+            self._odometer.mark(-1)
+            raise ValueError(f"window {key!r} is already open")
+
+    def end_window(self, key: str, sync_cuda: bool = True, cancel: bool = False) -> Measurement:
+        """A cancelled window is not logged, and measures as zero."""
+        start = self._windows.pop((os.getpid(), key), None)
+        if start is None:
+            raise ValueError(f"no window {key!r} is open")
+        return self._end(key, start, sync_cuda, cancel)
+
+    def window(self, key: str = "", sync_cuda: bool = True) -> "Window":
+        """A context manager and a decorator. Its key only names rows in the log, so it may repeat."""
+        return Window(self, key, sync_cuda)
+
+    def __reduce__(self) -> tuple[Callable[[], "Monitor"], tuple[()]]:
+        """A spawned process opens the meters for itself."""
+        return self._again, ()
+
+    def _by_index(self, order: gpus.Order) -> dict[int, Counter]:
+        """A card that has several indices, by its dies or its slices, is counted under the first."""
+        indices: dict[Counter, int] = {}
+        for index in range(len(order)) if self._wanted is None else self._wanted:
+            if index not in range(len(order)):
+                causes = "".join(f" {fault}. {fault.remedy}" for fault in self._meters.faults.values())
+                raise ValueError(f"there is no GPU {index!r}: this process can see {len(order)}.{causes}")
+            if card := order[index]:
+                indices.setdefault(card, index)
+        return {index: card for card, index in indices.items()}
+
+    def _adopt(self, order: gpus.Order) -> None:
+        cards = self._by_index(order).items()
+        self._layout = self._lay_out(
+            {index: card for index, card in cards if card in self._odometer.counters}
+        )
+
+    def _synchronise(self, sync_cuda: bool) -> None:
+        if self._unsure and (order := gpus.cudas_order(self._meters.gpus)) is not None:
+            self._adopt(order)
+            self._unsure = False
+        if sync_cuda:
+            synchronise(self._layout.gpus)
+
+    def _begin(self, sync_cuda: bool) -> Mark:
+        self._synchronise(sync_cuda)
+        return self._odometer.mark(1)
+
+    def _end(self, key: str, start: Mark, sync_cuda: bool, cancel: bool) -> Measurement:
+        try:
+            self._synchronise(sync_cuda and not cancel)
+        finally:
+            end = self._odometer.mark(-1)
+        result = self._layout.measure(start, start if cancel else end)
+        if result.incomplete:
+            failed = ", ".join(result.incomplete)
+            warnings.warn(f"a meter failed or was reset, so energy is missing: {failed}", RuntimeWarning, 3)
+        if self._log and not cancel:
+            self._log.append(_row(key, result))
+        return result
+
+
+class Window:
+    measurement: Measurement
+    """Of the block, or of the decorated function's latest call, once that has ended."""
+
+    def __init__(self, monitor: Monitor, key: str, sync_cuda: bool) -> None:
+        self._monitor = monitor
+        self._key = key
+        self._sync_cuda = sync_cuda
+        self._starts: list[Mark] = []
+
+    def __enter__(self) -> Self:
+        self._starts.append(self._monitor._begin(self._sync_cuda))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.measurement = self._monitor._end(self._key, self._starts.pop(), self._sync_cuda, False)
+
+    def __call__(self, function: F) -> F:
+        """The function also gains `.measurement`. Each call has its own window."""
+
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with one_call():
+                return function(*args, **kwargs)
+
+        def generator(*args: Any, **kwargs: Any) -> Any:
+            with one_call():
+                return (yield from function(*args, **kwargs))
+
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            with one_call():
+                return await function(*args, **kwargs)
+
+        @contextmanager
+        def one_call() -> Iterator[None]:
+            start = self._monitor._begin(self._sync_cuda)
+            try:
+                yield
+            finally:
+                result = self._monitor._end(self._key or wrapper.__qualname__, start, self._sync_cuda, False)
+                self.measurement = wrapper.measurement = result
+
+        kind = generator if inspect.isgeneratorfunction(function) else plain
+        wrapper: Any = wraps(function)(coroutine if inspect.iscoroutinefunction(function) else kind)
+        return cast(F, wrapper)
+
+
+def _row(key: str, m: Measurement) -> tuple[str | float | None, ...]:
+    return (
+        *(round(time.time() - m.time, 6), str(key), m.time, m.cpu_energy, m.dram_energy),
+        *(sum(m.gpu_energy.values()), m.total_energy, m.kwh, m.grams),
+        *(
+            " ".join(f"{name}={value}" for name, value in pairs.items())
+            for pairs in (m.gpu_energy, m.methods)
+        ),
+        *map(" ".join, (m.below_resolution, m.incomplete)),
+    )

@@ -1,0 +1,79 @@
+"""`time`, for energy."""
+
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from wattledger.config import Config
+from wattledger.errors import UserError
+from wattledger.host import Host
+from wattledger.measure import child
+from wattledger.measure.exporters import Exporters, cut_to_fit
+from wattledger.measure.receipt import Receipt, make_receipt, receipt_text
+from wattledger.measure.share import Share
+
+TICK_SECONDS = 1.0
+
+
+def run(
+    command: Sequence[str],
+    job_name: str | None,
+    json_file: Path | None,
+    config: Config,
+    host: Host,
+    state_dir: Path,
+    socket_name: str,
+) -> NoReturn:
+    job_name = job_name or Path(command[0]).name
+    if json_file:
+        _write(json_file, "ab", b"")
+    runner = child.Child()
+    # Measured here in any case, since an exporter may stop while the command runs.
+    share = Share(config, host, state_dir, runner.is_descendant)
+    exporters = Exporters(socket_name, job_name)
+    share.begin()
+    began = time.monotonic()
+    try:
+        code = runner.run(command, share.tick, TICK_SECONDS)
+    except (OSError, ValueError) as error:
+        print(f"wattledger: cannot run {command[0]!r}: {getattr(error, 'strerror', error)}", file=sys.stderr)
+        sys.exit(127 if isinstance(error, FileNotFoundError | ValueError) else 126)
+    seconds, cpu_us = time.monotonic() - began, runner.cpu_us()
+    own = share.end(cpu_us, seconds)
+    theirs = exporters.figures(child.interrupted)
+    receipt = make_receipt(
+        cut_to_fit(theirs, own) if theirs else own,
+        job_name=job_name,
+        exit_code=code if code >= 0 else 128 - code,
+        cpu_seconds=cpu_us / 1e6,
+        source="exporter" if theirs else "local",
+        registered=exporters.registered,
+        notes=[*exporters.notes, *(() if theirs else share.notes)],
+    )
+    _report(receipt, json_file)
+    child.exit_as(code)
+
+
+def _report(receipt: Receipt, json_file: Path | None) -> None:
+    """Whatever goes wrong here, the exit code stays the command's."""
+    text = receipt_text(receipt)
+    if json_file:
+        try:
+            _write(json_file, "wb", msgspec.json.format(msgspec.json.encode(receipt)) + b"\n")
+        except UserError as error:
+            text += f"wattledger: {error}\n"
+    with suppress(OSError), open(2, "w", errors="replace", closefd=False) as stderr:
+        stderr.write(text)
+
+
+def _write(path: Path, mode: str, data: bytes) -> None:
+    try:
+        with path.open(mode) as file:
+            file.write(data)
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from None

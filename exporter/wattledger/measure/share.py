@@ -1,0 +1,93 @@
+"""A command's share of this machine's energy, by the exporter's rules but with no exporter."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from wattledger.accounting.attribution import Span, attribute
+from wattledger.accounting.growth import growth
+from wattledger.accounting.idle import Baselines, read_calibration
+from wattledger.config import Config
+from wattledger.errors import UserError
+from wattledger.grid import tariff
+from wattledger.host import Host
+from wattledger.measure.odometer import resolution_seconds
+from wattledger.meters.combined import CombinedMeter
+from wattledger.meters.sources import COMPONENTS
+from wattledger.records import Device, JobName, JobUse, Reading
+from wattledger.runs import Figures
+
+DRIVER_SECONDS = 30
+_KEY = "command"
+
+
+class Share:
+    def __init__(
+        self, config: Config, host: Host, state_dir: Path, is_ours: Callable[[int], bool | None]
+    ) -> None:
+        self._is_ours = is_ours
+        self._host = host
+        self._figures = Figures(tariff(config))
+        self.notes: dict[str, None] = {}
+        self._baselines = Baselines(config.idle)
+        try:
+            self._baselines.calibrated = read_calibration(state_dir)
+        except UserError as error:
+            self.notes[f"Idle power is not calibrated: {error}"] = None
+        self._meter = CombinedMeter(host.clock, [source(host, config.meters) for source in COMPONENTS])
+        self._meter.settle(DRIVER_SECONDS)
+        self._last: dict[Device, Reading] = {}
+        self._sums: dict[Device, Span] = {}
+        self._ours: dict[int, bool] = {}
+
+    def begin(self) -> None:
+        self.tick()
+        self._busy_us = self._host.cpu_busy_us()
+
+    def tick(self) -> None:
+        """A GPU is split as it goes. The CPU waits for the end, when the command's time is known for free."""
+        for reading in self._meter.read():
+            device = reading.device
+            before, self._last[device] = self._last.get(device), reading
+            if not before:
+                continue
+            grown = growth(before, reading)
+            if grown.gap:
+                self.notes[f"Some of {device.name}'s energy is missing ({grown.gap})."] = None
+            span = Span(device, grown.energy_uj, grown.seconds, self._baselines.of(device).watts, reading.use)
+            if reading.use:
+                self._book([self._with_last_users(span, before)], 0, {})
+            elif total := self._sums.get(device):
+                energy_uj, seconds = total.energy_uj + span.energy_uj, total.seconds + span.seconds
+                self._sums[device] = replace(span, energy_uj=energy_uj, seconds=seconds)
+            else:
+                self._sums[device] = span
+        for health in self._meter.health():
+            if health.state == "down":
+                self.notes[f"{health.source}: {health.detail}. {health.remedy}"] = None
+
+    def end(self, cpu_us: int, seconds: float) -> Figures:
+        self.tick()
+        busy_us = {cpu: us - self._busy_us.get(cpu, us) for cpu, us in self._host.cpu_busy_us().items()}
+        self._book(list(self._sums.values()), cpu_us, busy_us)
+        self._meter.close()
+        if any(seconds < resolution_seconds(device) for device in self._last):
+            self.notes[
+                "The command was too short for some counters; `wattledger bench` averages many runs."
+            ] = None
+        return replace(self._figures, seconds=seconds, busy_us=sum(busy_us.values()))
+
+    def _with_last_users(self, span: Span, before: Reading) -> Span:
+        """Work on a card that nobody holds any more was done by those who have just left it."""
+        return span if span.use and span.use.all_pids() else replace(span, use=before.use)
+
+    def _book(self, spans: list[Span], cpu_us: int, busy_us: dict[int, int]) -> None:
+        pids = {pid for span in spans if span.use for pid in span.use.all_pids()}
+        self._ours |= {pid: ours for pid in pids if (ours := self._is_ours(pid)) is not None}
+        owners = {pid: _KEY for pid in pids if self._ours.get(pid)}
+        job = JobUse(_KEY, JobName("process", _KEY, _KEY), cpu_us=cpu_us)
+        allocation = attribute(spans, [job], owners, busy_us)
+        for span in spans:
+            self._figures.add_device(span.device, span.energy_uj, allocation.idle_uj[span.device])
+        self._figures.add_command(allocation.by_job.get(_KEY, []))

@@ -1,0 +1,53 @@
+"""Means with 95 % intervals, and whether two of them differ."""
+
+import math
+from bisect import bisect
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
+from statistics import fmean, stdev
+
+from msgspec import Struct
+
+
+class Estimate(Struct, frozen=True):
+    """`spread` is the standard deviation and `margin` half the 95 % interval; one sample gives neither."""
+
+    count: int
+    mean: float
+    spread: float | None
+    margin: float | None
+
+
+class Comparison(Struct, frozen=True):
+    ratio: float | None
+    """None if the first mean cannot be told from zero."""
+    margin: float | None
+    significant: bool
+
+
+@lru_cache
+def t95(freedom: float) -> float:
+    """Student's two-sided 95 % point. With t = sqrt(n) tan(a), the density is cos(a) ** (n - 1)."""
+    freedom, step = min(freedom, 1000), math.pi / 2 / 20_000
+    area = list(accumulate(math.cos((n + 0.5) * step) ** (freedom - 1) for n in range(20_000)))
+    return math.sqrt(freedom) * math.tan((bisect(area, 0.95 * area[-1]) + 0.5) * step)
+
+
+def estimate(samples: Sequence[float]) -> Estimate:
+    count = len(samples)
+    if count < 2:
+        return Estimate(count, fmean(samples), None, None)
+    spread = stdev(samples)
+    return Estimate(count, fmean(samples), spread, t95(count - 1) * spread / math.sqrt(count))
+
+
+def compare(first: Estimate, second: Estimate) -> Comparison:
+    """The second as a multiple of the first; Welch's test, and the delta method for the ratio's interval."""
+    ratio = second.mean / first.mean if first.mean > (first.margin or 0) else None
+    if first.spread is None or second.spread is None:
+        return Comparison(ratio, None, False)
+    a, b = first.spread**2 / first.count, second.spread**2 / second.count
+    t = t95((a + b) ** 2 / (a**2 / (first.count - 1) + b**2 / (second.count - 1))) if a + b else 0
+    margin = None if ratio is None else t * math.sqrt(b + ratio**2 * a) / first.mean
+    return Comparison(ratio, margin, abs(second.mean - first.mean) > t * math.sqrt(a + b))

@@ -1,0 +1,121 @@
+"""Lets any local user's `wattledger run` become a job, and tells it afterwards what it used."""
+
+import logging
+import math
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from wattledger import runs
+from wattledger.errors import UserError
+from wattledger.host import Host
+from wattledger.jobs import procfs
+from wattledger.node.view import View
+from wattledger.records import UJ_PER_JOULE, JobName
+
+MAX_RUNS = 256
+MAX_RUNS_PER_USER = 64
+HELLO_SECONDS = 5
+
+log = logging.getLogger("wattledger")
+
+
+class _Run:
+    def __init__(self, uid: int) -> None:
+        self.uid = uid
+        self.key = ""
+        self.figures: runs.Figures | None = None
+        self.ended_at = math.inf
+        self.complete = threading.Event()
+
+
+class Registry:
+    """A caller names no PID: the one claimed is its own. It waits for a tick, and never causes a reading."""
+
+    def __init__(
+        self, name: str, host: Host, node: str, interval: float, claim: Callable[[int, JobName], str]
+    ) -> None:
+        self._host = host
+        self._node = node
+        self._interval = interval
+        self._claim = claim
+        self._runs: set[_Run] = set()
+        self._busy_us = sum(host.cpu_busy_us().values())
+        self._closed = threading.Event()
+        self._listener: socket.socket | None = None
+        try:
+            self._listener = runs.new_socket()
+            self._listener.bind(f"\0{runs.socket_prefix(name)}{os.urandom(8).hex()}")
+            self._listener.listen(MAX_RUNS)
+        except OSError as error:
+            log.warning("`wattledger run` cannot register its commands: %s", error)
+        else:
+            threading.Thread(target=self._accept, args=(self._listener,), name="runs", daemon=True).start()
+
+    def record(self, tick: Callable[[], View]) -> None:
+        """Make a tick, and add it to every run."""
+        began = time.monotonic()
+        view = tick()
+        before_us, self._busy_us = self._busy_us, sum(self._host.cpu_busy_us().values())
+        for run in self._runs.copy():
+            if run.key and not run.complete.is_set():
+                figures = run.figures = run.figures or runs.Figures(view.tariff)
+                figures.seconds += view.seconds
+                figures.busy_us += max(0, self._busy_us - before_us)
+                for span in (device.span for device in view.devices):
+                    idle_uj = round(span.idle_watts * span.seconds * UJ_PER_JOULE)
+                    figures.add_device(span.device, span.energy_uj, min(span.energy_uj, idle_uj))
+                figures.add_command(view.job_energy_uj.get(run.key, []))
+                if run.ended_at <= began:
+                    run.complete.set()
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._listener:
+            with self._listener, suppress(OSError):
+                self._listener.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self, listener: socket.socket) -> None:
+        # The pause bounds the work that local users can cause.
+        while not self._closed.wait(0.005):
+            with suppress(OSError):
+                connection, _ = listener.accept()
+                pid, uid = runs.peer(connection)
+                users = [run.uid for run in self._runs.copy()]
+                if len(users) >= MAX_RUNS or users.count(uid) >= MAX_RUNS_PER_USER:
+                    connection.close()
+                    continue
+                self._runs.add(run := _Run(uid))
+                threading.Thread(target=self._serve, args=(connection, pid, run), daemon=True).start()
+
+    def _serve(self, connection: socket.socket, pid: int, run: _Run) -> None:
+        try:
+            with connection, suppress(OSError, ValueError, msgspec.DecodeError):
+                connection.settimeout(HELLO_SECONDS)
+                hello = msgspec.json.decode(connection.recv(runs.MAX_MESSAGE_BYTES), type=runs.Hello)
+                try:
+                    run.key = self._register(pid, run.uid, hello.job_name)
+                except UserError as error:
+                    connection.send(msgspec.json.encode(runs.Welcome(refusal=str(error))))
+                    return
+                connection.send(msgspec.json.encode(runs.Welcome(self._interval)))
+                connection.settimeout(None)
+                if connection.recv(1):
+                    run.ended_at = time.monotonic()
+                    run.complete.wait()
+                    connection.send(msgspec.json.encode(run.figures))
+        finally:
+            self._runs.discard(run)
+
+    def _register(self, pid: int, uid: int, job_name: str) -> str:
+        job_id = f"{self._node}/run-{pid}-{int(self._host.clock.unix())}"
+        name = JobName("process", job_id, job_name, user=procfs.user_name(uid))
+        # The PID may be of another namespace, or have passed to someone else since the caller connected.
+        if procfs.uid(self._host.procfs, pid) != uid:
+            raise UserError("it cannot see this process")
+        return self._claim(pid, name)

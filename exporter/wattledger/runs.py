@@ -1,0 +1,68 @@
+"""What `wattledger run` and the node exporter say to each other, over an abstract Unix socket."""
+
+import socket
+import struct
+
+from msgspec import Struct
+
+from wattledger.records import SLOTS, Component, Device, Method, Tariff
+
+MAX_MESSAGE_BYTES = 8192
+
+
+class Hello(Struct):
+    """The caller's first message. Its second, of any content, says that the command has ended."""
+
+    job_name: str
+
+
+class Welcome(Struct):
+    interval: float = 0.0
+    refusal: str = ""
+
+
+class Part(Struct):
+    """One component's energy while a command ran."""
+
+    method: Method
+    machine_uj: int = 0
+    machine_idle_uj: int = 0
+    command_uj: int = 0
+    command_idle_uj: int = 0
+
+
+class Figures(Struct):
+    tariff: Tariff
+    seconds: float = 0.0
+    busy_us: int = 0
+    """The time that the machine's figures cover, and its CPUs' work in that time."""
+    parts: dict[Component, Part] = {}
+
+    def add_device(self, device: Device, energy_uj: int, idle_uj: int) -> None:
+        part = self.parts.setdefault(device.component, Part(device.method))
+        # A component is only as well known as its least well known device.
+        part.method = max(part.method, device.method, key=("counter", "integrated", "modelled").index)
+        part.machine_uj += energy_uj
+        part.machine_idle_uj += idle_uj
+
+    def add_command(self, row: list[int]) -> None:
+        """`row` is by `SLOTS`, or empty."""
+        for (component, share), energy_uj in zip(SLOTS, row, strict=False):
+            if energy_uj:
+                self.parts[component].command_uj += energy_uj
+                self.parts[component].command_idle_uj += energy_uj * (share == "idle")
+
+
+def socket_prefix(name: str) -> str:
+    """Each exporter adds a random ending, so that none can take another's address."""
+    return f"{name}.run."
+
+
+def new_socket() -> socket.socket:
+    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+
+
+def peer(connection: socket.socket) -> tuple[int, int]:
+    """The PID and uid at the other end, as the kernel vouches for them."""
+    pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return pid, uid

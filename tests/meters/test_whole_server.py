@@ -1,0 +1,99 @@
+"""From the wall socket to the jobs' books, through the node's own loop."""
+
+import random
+from contextlib import closing
+from functools import partial
+from statistics import fmean
+
+import pytest
+
+from tests.support.bmc import Bmc
+from wattledger.config import Config
+from wattledger.config.meters import MetersConfig
+from wattledger.meters import open_meters
+from wattledger.node.loop import Node
+from wattledger.records import SLOTS, JobName, JobUse
+
+TICK_SECONDS = 5
+
+
+class TwoJobs:
+    """One on the CPUs and one on the GPU."""
+
+    cpu_us = 0
+
+    def sample(self):
+        cpu_us, self.cpu_us = self.cpu_us, 0
+        return [
+            JobUse("cpu", JobName("slurm", "1", "cpu"), cpu_us=cpu_us),
+            JobUse("gpu", JobName("slurm", "2", "gpu"), gpus=("nvidia0",)),
+        ]
+
+    def owners(self, pids):
+        return {}
+
+    def marks(self):
+        return {}
+
+    def health(self):
+        return []
+
+    def close(self):
+        pass
+
+
+def simulate(directory, machine, gpu, seed, lag_seconds=10, mean_seconds=1):
+    """Ten minutes in which the load jumps every 3 to 60 s. Returns the wall's joules and the statements."""
+    chance, zones, jobs = random.Random(seed), machine.add_rapl(), TwoJobs()
+    loads = []
+    while len(loads) < 600:
+        loads += [(chance.choice((0, 0.3, 1)), chance.random())] * chance.randint(3, 60)
+
+    def draw(cpu_load, gpu_load):
+        watts = {
+            zone: (40 + 150 * cpu_load) / (1 if "package" in name else 8) for name, zone in zones.items()
+        }
+        gpu_watts = 60 + 340 * gpu_load
+        return watts, gpu_watts, 1.1 * (sum(watts.values()) + gpu_watts) + 90
+
+    wall = [draw(0, 0)[2]] * (lag_seconds + mean_seconds)
+    with Bmc(directory).serving() as bmc:
+        bmc.add_chassis("1", lambda: round(fmean(wall[-lag_seconds - mean_seconds :][:mean_seconds])))
+        meter = partial(open_meters, machine.host, MetersConfig(redfish=bmc.config()))
+        with closing(
+            Node(Config(), machine.host, "node", directory / "state", meter, lambda _: jobs)
+        ) as node:
+            node.meter.settle(30)
+            statements = [node.tick().statement]
+            for second, (cpu_load, gpu_load) in enumerate(loads[:600], 1):
+                watts, gpu_watts, wall_watts = draw(cpu_load, gpu_load)
+                for zone, joules in watts.items():
+                    zone.add_joules(joules)
+                gpu.add_joules(gpu_watts)
+                wall.append(wall_watts)
+                machine.advance(1, cpu_load)
+                jobs.cpu_us += round(8e6 * cpu_load)
+                if second % TICK_SECONDS == 0:
+                    statements.append(node.tick().statement)
+                node.meter.settle(30)
+    return sum(wall[-600:]), statements
+
+
+@pytest.mark.parametrize("case", [(1, 10, 1), (2, 10, 20), (3, 0, 1)], ids=["late", "averaging", "prompt"])
+def test_jobs_add_up_to_the_wall_although_the_bmc_lags(tmp_path, machine, nvml, case):
+    wall_joules, statements = simulate(tmp_path, machine, nvml.add_gpu(), *case)
+    jobs = statements[-1].jobs
+    assert sum(sum(job.energy_uj) for job in jobs) / 1e6 == pytest.approx(wall_joules, rel=0.01)
+
+    def job_uj(jobs, component):
+        return sum(
+            uj for job in jobs for slot, uj in zip(SLOTS, job.energy_uj, strict=True) if slot[0] == component
+        )
+
+    for statement in statements:
+        for component in ("cpu", "dram", "gpu", "other"):
+            metered = sum(line.energy_uj for line in statement.devices if line.counter.component == component)
+            assert job_uj(statement.jobs, component) == metered
+    other = [job_uj(statement.jobs, "other") for statement in statements]
+    assert other == sorted(other)
+    assert all(job_uj([job], "other") for job in jobs if job.name.scheduler == "slurm")
