@@ -132,6 +132,9 @@ def test_a_range_may_cut_through_jobs(past, book):
     got = past.by("team", booked(book, "kwh", end - start, 'scheduler="slurm"'), end)
     true = {job.team: past.fleet.kwh(start - 1, end - 1, team=job.team) for job in JOBS if not job.late}
     assert got == approx({team: kwh for team, kwh in true.items() if kwh})
+    assert past.by(
+        "team", booked(book, "kwh", end - start, 'scheduler="slurm"', ahead=True), start
+    ) == approx(got)
 
 
 def test_live_panels_show_watts_and_grams_a_second(past):
@@ -146,21 +149,40 @@ def test_live_panels_show_watts_and_grams_a_second(past):
     )
 
 
+def test_a_dataflow_job_shows_the_collectors_watts(past):
+    assert past.total('job:wattledger_power_watts:rate{team="flow"}', START + 1080) == approx(300)
+
+
 def test_a_finished_job_leaves_no_series_behind(past):
     assert past.query('{job_id="first"}', START + 900)
     assert not past.query('{job_id="first", __name__!~".*:hourly"}', END)
 
 
-@pytest.mark.parametrize(
-    ("origin", "basis", "grams_per_kwh"), [("fixed", "fixed", 400), ("guess", "live", 50)]
-)
-def test_only_a_fixed_intensity_outranks_a_live_one(tmp_path, origin, basis, grams_per_kwh):
-    fleet = Fleet([job("a", 1, 200)], origin=origin, intensity=lambda at: 50.0)
+@pytest.mark.parametrize("origin", ["fixed", "guess"])
+def test_carbon_says_how_it_was_priced_and_late_minutes_keep_their_own_basis(tmp_path, origin):
+    backfilled = job("flow", 0, 600, scheduler="dataflow", nodes=("dataflow/eu",), late=1200)
+    fleet = Fleet(
+        [job("a", 0, 900), backfilled],
+        origin=origin,
+        intensity=lambda at: 50.0 if at >= START + 600 else None,
+    )
+    with history(tmp_path, fleet, interval=300) as past:
+        past.run(START + 2100)
+        grams = past.by("basis", booked("group", "grams", HOUR), past.now)
+    assert grams == approx({origin: fleet.grams(end=START + 600), "live": fleet.grams(START + 600)}, 0.01)
+
+
+def test_an_intensity_that_the_collector_has_withdrawn_is_not_used(tmp_path):
+    fleet = Fleet([job("a", 0, HOUR)], intensity=lambda at: 50.0 if at < START + 60 else None)
     with history(tmp_path, fleet) as past:
-        past.run(START + 300)
-        assert past.by("basis", booked("group", "grams", HOUR), past.now) == approx(
-            {basis: fleet.kwh() * 1.2 * grams_per_kwh}
-        )
+        age = {"__name__": "wattledger_grid_intensity_age_seconds", "grid_zone": "DE"}
+        price = {"__name__": "wattledger_price_per_kwh", "node": "a", "currency": "EUR"}
+        past.write([(age, [(START + 150, 9000)]), (price, [(START + 150, 0.25)])])
+        past.run(START + 180)
+        in_force = "zone:wattledger_intensity_grams_per_kwh:avg"
+        assert past.by("basis", in_force, START + 120) == approx({"live": 50})
+        assert past.by("basis", in_force, START + 180) == approx({"yearly": 400})
+        assert past.by("currency", "zone:wattledger_price_per_kwh:avg", past.now) == approx({"EUR": 0.3})
 
 
 def test_a_lost_provider_is_followed_by_its_last_value_and_then_the_yearly_one(tmp_path):

@@ -80,7 +80,7 @@ class Fleet:
     def _intensity_seconds(self, job, start, end):
         total = 0.0
         for minute in range(int(max(start, job.start)) // 60 * 60, math.ceil(min(end, job.end)), 60):
-            live = None if self.origin == "fixed" else self.intensity(minute)
+            live = self.intensity(minute)
             seconds = _overlap(job, max(start, minute), min(end, minute + 60))
             total += seconds * (self.default_intensity if live is None else live)
         return total
@@ -155,6 +155,13 @@ class Fleet:
         if job.late:
             mean = self._intensity_seconds(job, job.start, job.start + seconds) / seconds
             yield "wattledger_job_mean_intensity_grams_per_kwh", epoch, mean
+            named = {
+                name: labels[name] for name in ("node", "scheduler", "cluster", "job_id", "job_name", "team")
+            }
+            minutes = range(int(job.start), math.ceil(job.start + seconds), 60)
+            live = [self.intensity(minute) is not None for minute in minutes]
+            yield "wattledger_dataflow_live_intensity_ratio", named, sum(live) / len(live)
+            yield "wattledger_dataflow_power_watts", named, _watts(job) * (job.start + seconds < job.end)
 
 
 def _watts(job):

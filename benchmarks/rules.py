@@ -1,0 +1,145 @@
+"""What the rules cost a real Prometheus: `python -m benchmarks.rules [NODES...]`.
+
+Each node runs 20 six-hour jobs with GPU, CPU and DRAM counters, for 200 users in 20 teams. Prometheus gets
+six hours of the ledger's series, those of finished jobs too, and then evaluates the files in alerts/ itself.
+The figure is its process's CPU time, garbage collection and storing the results included.
+"""
+
+import argparse
+import functools
+import math
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import yaml
+
+from tests.support.history import HOUR, KEEP_IN_MEMORY, START, Fleet, Job, history
+from tests.support.programs import ROOT, wait_for
+from tests.support.prometheus import encode, prometheus
+
+JOBS_PER_NODE = 20
+USERS = 200
+LIFE_MINUTES = 360
+EVALUATIONS = 4
+
+
+def specimens(directory, modelled):
+    """Every series that one job on one node gives rise to."""
+    fleet = Fleet(
+        [Job("JOB", START, START + HOUR)],
+        intensity=lambda at: 300.0,
+        modelled_nodes={"n1"} if modelled else (),
+    )
+    with history(directory, fleet) as past:
+        past.run(START + 300)
+        series = [labels for labels, _ in past.query('{__name__=~".+"}', past.now)]
+    return series + [labels | {"component": "dram"} for labels in series if labels.get("component") == "cpu"]
+
+
+def copies(specimen, nodes):
+    """(labels, minutes since it began) of a specimen's counterparts in the fleet."""
+    if "job_id" in specimen or ("epoch" in specimen and "node" in specimen):
+        running = nodes * JOBS_PER_NODE
+        members = [(number, number * LIFE_MINUTES // running) for number in range(2 * running)]
+    else:
+        count = USERS if "user" in specimen else nodes if "node" in specimen else 1
+        members = [(number, None) for number in range(count)]
+    for number, age in members:
+        node = f"node{number % nodes}"
+        own = {"node": node, "instance": f"{node}:9877", "job_id": str(number), "epoch": f"{number:016x}"}
+        own |= {
+            "job_name": f"name{number % 500}",
+            "user": f"user{number % USERS}",
+            "team": f"team{number % 20}",
+        }
+        yield {label: own.get(label, value) for label, value in specimen.items()}, age
+
+
+def fill(server, series, nodes):
+    began = int(time.time()) - 60
+
+    @functools.cache
+    def books(age, constant):
+        oldest = LIFE_MINUTES if age is None else min(age, LIFE_MINUTES)
+        minutes = range(oldest, max(0, (age or 0) - LIFE_MINUTES) - 1, -1)
+        ended = [(began - 60 * minutes[-1] + 1, None)] if (age or 0) >= LIFE_MINUTES else []
+        return encode([(began - 60 * ago, constant or math.log(1000 - ago)) for ago in minutes] + ended)
+
+    for specimen in series:
+        name = specimen["__name__"]
+        if name == "wattledger:ledger" or name == "wattledger:started" or name.endswith("booked:total"):
+            constant = (
+                began - 7 * HOUR if name == "wattledger:started" or specimen.get("book") == "opened" else 0
+            )
+            specimen = specimen | {"started": str(began - 7 * HOUR)} if "started" in specimen else specimen  # noqa: PLW2901
+            server.write((labels, books(age, constant)) for labels, age in copies(specimen, nodes))
+
+    # The scrapes to come are stored ahead, so that only the rules are at work while they are timed.
+    now = int(time.time())
+    scrapes = range(now - 300, now + 570, 15)
+    for specimen in series:
+        name = specimen["__name__"]
+        if ":" not in name:
+            grows = name.endswith("_total") or "duration" in name
+            samples = encode((at, 5e6 + 31.4159 * (at - now) if grows else now - HOUR) for at in scrapes)
+            live = (labels for labels, age in copies(specimen, nodes) if (age or 0) < LIFE_MINUTES)
+            server.write((labels, samples) for labels in live)
+
+
+def cpu_seconds(server, file, rules):
+    """The CPU time of one evaluation of `rules`, as a mean after a first one that makes the new series."""
+    name = rules[0].get("record") or rules[0]["alert"]
+    file.write_text(yaml.safe_dump({"groups": [{"name": name, "interval": "10s", "rules": rules}]}))
+    server.process.send_signal(signal.SIGHUP)
+    process = psutil.Process(server.process.pid)
+    marks = {}
+
+    def done():
+        loaded = server.rules()
+        if loaded and loaded[0]["name"] == name and loaded[-1]["health"] != "unknown":
+            marks.setdefault(loaded[-1]["lastEvaluation"], sum(process.cpu_times()[:2]))
+        return len(marks) > EVALUATIONS
+
+    wait_for(done, 900, every=1)
+    assert not server.rule_errors(), server.rule_errors()
+    first, *_, last = marks.values()
+    return (last - first) / EVALUATIONS
+
+
+def measure(directory, series, nodes, profile):
+    groups = [
+        g
+        for path in (ROOT / "alerts").glob("*.rules.yml")
+        for g in yaml.safe_load(path.read_text())["groups"]
+    ]
+    groups.sort(key=lambda group: group["name"] != "wattledger-ledger")
+    hourly = [rule for group in groups if group.get("interval") == "1h" for rule in group["rules"]]
+    others = [rule for group in groups if group.get("interval") != "1h" for rule in group["rules"]]
+    file = directory / "timed.yml"
+    with prometheus(directory, {"rule_files": [f"{directory}/timed*.yml"]}, *KEEP_IN_MEMORY) as server:
+        fill(server, series, nodes)
+        seconds = cpu_seconds(server, file, others)
+        if profile:
+            for rule in server.rules():
+                print(f"  {rule['evaluationTime']:7.3f} s wall  {rule['name']}")
+        jobs = server.total("count(job:wattledger_energy_kwh:total)")
+        assert jobs == nodes * JOBS_PER_NODE, jobs
+        scraped, recorded = (server.total(f'count({{__name__=~"{names}"}})') for names in ("[^:]+", ".+:.+"))
+        seconds += cpu_seconds(server, file, hourly) / 60
+        print(f"{nodes:5} {jobs:7.0f} {scraped:9.0f} {recorded:9.0f} {seconds:14.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("nodes", nargs="*", type=int, default=[200])
+    parser.add_argument("--modelled", action="store_true", help="cloud VMs: CPU energy is modelled")
+    parser.add_argument("--profile", action="store_true", help="show each rule's time")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        found = specimens(Path(scratch, "specimens"), arguments.modelled)
+        print("nodes    jobs   scraped  recorded  CPU-s a minute")
+        for count in arguments.nodes:
+            measure(Path(scratch, str(count)), found, count, arguments.profile)
