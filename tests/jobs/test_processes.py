@@ -145,7 +145,6 @@ def test_a_claim_is_a_job_from_then_until_it_exits(node):
     assert [(use.key, use.name, use.cpu_us) for use in tracking.tick().values()] == [
         (key, CLAIM, 15 * JIFFY_US)
     ]
-    node.exit(51)
     node.exit(50)
     wait_for(lambda: not tracking.tick())
     with pytest.raises(UserError, match="50"):
@@ -157,7 +156,9 @@ def test_no_claim_or_rule_takes_energy_from_a_slurm_job_or_a_pod(node, path):
     node.add(path)
     process = node.process(50, path, "python train.py")
     tracking = node.track(processes=[TRAIN])
-    key = tracking.tracker.claim(50, CLAIM)
+    (key,) = tracking.latest
+    with pytest.raises(UserError, match="is charged there"):
+        tracking.tracker.claim(50, CLAIM)
     process(own=50)
     node.burn(path, 50 * JIFFY_US)
     assert [(use.key, use.cpu_us) for use in tracking.tick().values()] == [(key, 50 * JIFFY_US)]
@@ -173,3 +174,15 @@ def test_a_claim_keeps_the_team_that_it_ran_in(node, path, command):
     tracking = node.track(processes=[TRAIN], relabel=[{"match": {"job_name": "mine"}, "set": {"team": "x"}}])
     tracking.tracker.claim(50, JobName("process", "node1/run-1", "mine", "other"))
     assert tracking.tick()["node1/run-1"].name.team == "ml"
+
+
+def test_a_claim_inside_a_claim_takes_its_own_subtree(node):
+    outer, inner = node.process(50), node.process(51, parent=50)
+    tracking = node.track()
+    keys = [tracking.tracker.claim(50, CLAIM), tracking.tracker.claim(51, JobName("process", "2", "inner"))]
+    inner(own=30)
+    tracking.tick()
+    node.exit(51)
+    outer(own=5, reaped=32)
+    tracking.tick()
+    assert [tracking.cpu_us[key] // JIFFY_US for key in keys] == [5, 32]

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from wattledger.config.jobs import ProcessRule
+from wattledger.errors import UserError
 from wattledger.jobs import procfs
 from wattledger.jobs.job import Job
 from wattledger.jobs.scheduler import Scheduler, Site
@@ -33,6 +34,7 @@ class Process:
     job: Job | None = None
     outer: Job | None = None
     """The job of its cgroup."""
+    claimed: bool = False
     credit_us: int = 0
     """Time of ended children that is already charged, and has yet to show in `stat.reaped_us`."""
 
@@ -85,14 +87,15 @@ class Processes(Scheduler):
         if not self.active:
             self._all = {}
 
-    def claim(self, pid: int, name: JobName, team_of: Callable[[Job], str], now: float) -> Job | None:
-        """The job that the process is in afterwards; None if there is no such process."""
+    def claim(self, pid: int, name: JobName, team_of: Callable[[Job], str], now: float) -> Job:
         self.poll(now, force=True)
         if not (stat := procfs.stat(self._proc, pid)):
-            return None
+            raise UserError(f"the exporter cannot see process {pid}")
         outer = self._cgroup_job(pid)
         if outer and outer.exclusive:
-            return outer
+            raise UserError(
+                f"it is part of {outer.name.scheduler} job {outer.name.job_id}, and is charged there"
+            )
         if not self.active:
             self._fresh_from_us = int(now * 1e6)
             self._walk(now)
@@ -101,7 +104,7 @@ class Processes(Scheduler):
         teams = (team_of(job) for job in (former, outer) if job)
         team = next((team for team in teams if team != UNKNOWN), None)
         job = self._admit(Job(key, name, named=True, team=team))
-        family = {pid}
+        process.claimed, family = True, {pid}
         for relative in sorted(self._all.values(), key=lambda other: other.stat.started_us):
             if (relative is process or relative.stat.parent in family) and relative.job is former:
                 family.add(relative.pid)
@@ -151,11 +154,19 @@ class Processes(Scheduler):
         for heir, members in ended.items():
             before, after = self._outside_parents.get(heir), procfs.stat(self._proc, heir)
             if before and after and before.started_us == after.started_us:
-                # The parent may have had other children, so no more than these can have used.
-                most_us = int((now - self._walked_at) * 1e6) * min(len(members), os.cpu_count() or 1)
+                # The parent may have had other children, so take no more than all CPUs can have done.
+                most_us = int((now - self._walked_at) * 1e6) * (os.cpu_count() or 1)
                 _share(min(after.reaped_us - before.reaped_us - _known_us(members), most_us), members)
         for pid in stats.keys() - alive.keys():
-            self._move(self._all.pop(pid), None, now)
+            self._bury(self._all.pop(pid), now)
+
+    def _bury(self, process: Process, now: float) -> None:
+        # A claim ends with the process that made it, whatever that leaves running.
+        family = (
+            [other for other in self._members.values() if other.job is process.job] if process.claimed else []
+        )
+        for member in (process, *family):
+            self._move(member, None, now)
 
     def _charge_member(self, member: Process, stat: procfs.Stat, ended: list[Process]) -> None:
         reaped_us = stat.reaped_us - member.stat.reaped_us - member.credit_us - _known_us(ended)

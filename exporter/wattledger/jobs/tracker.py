@@ -100,13 +100,13 @@ class JobTracker:
             return keys
 
     def claim(self, pid: int, name: JobName) -> str:
-        """Make a process and its descendants a job until they exit, and return its key.
+        """Make a process and its descendants a job from now until it exits, and return its key.
 
-        One in a Slurm job or a pod stays there, and that key is returned. One that is in a team keeps it."""
+        It keeps any team that it is in. Raises UserError if it is in a Slurm job or a pod, or is gone."""
         with self._lock:
+            if self._site.closed.is_set():
+                raise UserError("the exporter is stopping")
             job = self._processes.claim(pid, name, lambda job: self._shown(job).team, self._tell_time())
-            if not job or self._site.closed.is_set():
-                raise UserError(f"process {pid} cannot be seen from the exporter")
             os.eventfd_write(self._wake, 1)
             return job.key
 
