@@ -12,6 +12,7 @@ from typing import IO
 from msgspec.structs import replace
 
 from wattledger.collector import intensity
+from wattledger.collector.budgets import loop as budgets
 from wattledger.collector.dataflow import loop as dataflow
 from wattledger.collector.loop import Context, Loop, Step
 from wattledger.collector.metrics import RELOAD_SUCCESSFUL
@@ -33,6 +34,7 @@ from wattledger.serve.site import Site
 # Each gives the loops that the config asks for, if any.
 MAKERS: tuple[Callable[[Context], Sequence[Loop]], ...] = (
     intensity.loops,
+    budgets.loops,
     dataflow.loops,
 )
 

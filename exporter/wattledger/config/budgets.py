@@ -1,7 +1,91 @@
 """The `budgets` list."""
 
+import re
+import unicodedata
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta
+from msgspec.structs import force_setattr
+
 from wattledger.config.section import Section
 
+EACH = "*"
+SCOPE_LABELS = ("team", "user", "job_name")
+Unit = Literal["grams", "kwh"]
+_Text = Annotated[str, Meta(max_length=200)]
 
-class BudgetConfig(Section, frozen=True):
-    pass
+_PERIODS = ("day", "week", "month", "quarter", "year", "run")
+_PERIOD_WORDS = {"daily": "day", "annual": "year", "annually": "year", "job": "run"}
+_UNITS: tuple[tuple[str, Unit, float], ...] = (
+    ("g|grams?", "grams", 1),
+    ("kgs?|kilos?|kilograms?", "grams", 1e3),
+    ("t|tonnes?|metrictons?", "grams", 1e6),
+    ("wh", "kwh", 1e-3),
+    ("kwh", "kwh", 1),
+    ("mwh", "kwh", 1e3),
+    ("gwh", "kwh", 1e6),
+)
+
+
+class Limit(NamedTuple):
+    amount: float
+    unit: Unit
+
+
+def parse_limit(text: str) -> Limit:
+    """Reads `500kg`, `0,5 t`, `1 500 kWh` or `500 kgCO₂e`."""
+    found = re.fullmatch(r"([\d.,\s'’_]*\d(?:[eE][-+]?\d\d?)?)\.?(.*)", unicodedata.normalize("NFKC", text))
+    if not found:
+        raise ValueError(f"`limit`: expected an amount such as 500 kg or 2 MWh, got {text!r}")
+    word = re.sub(r"[\s.·]", "", found[2])
+    if not word:
+        raise ValueError(
+            f"`limit`: {text} has no unit, so it could be carbon or energy. Add g, kg, t, kWh or MWh"
+            " (and put a limit with a comma in quotes)"
+        )
+    for pattern, unit, size in _UNITS:
+        gas = "((of)?co2(-?eq?)?)?" if unit == "grams" else ""
+        # Letter case is free, except where it turns mega into milli.
+        if re.fullmatch(f"({pattern}){gas}", word.lower()) and word != "mWh":
+            return Limit(float(f"{_number(found[1]) * size:.12g}"), unit)
+    raise ValueError(f"`limit`: expected the unit g, kg, t, kWh or MWh, got {found[2].strip()!r}")
+
+
+def _number(text: str) -> float:
+    text = re.sub(r"(?<=\d)[\s'’_](?=\d{3}(?!\d))", "", text.strip())
+    readings = {
+        float(text.replace(thousands, "").replace(point, "."))
+        for thousands, point in (",.", ".,")
+        if re.fullmatch(rf"(\d*|[1-9]\d{{0,2}}([{thousands}]\d{{3}})+)([{point}]\d+)?([eE].*)?", text)
+    }
+    if len(readings) > 1:
+        raise ValueError(
+            f"`limit`: {text} could be {min(readings):g} or {max(readings):g}; write one of those"
+        )
+    if not readings or not min(readings):
+        raise ValueError(f"`limit`: expected a number above zero, got {text!r}")
+    return readings.pop()
+
+
+class BudgetConfig(Section, frozen=True, kw_only=True):
+    period: _Text
+    limit: _Text
+    team: _Text | None = None
+    user: _Text | None = None
+    job_name: _Text | None = None
+    name: _Text | None = None
+
+    def __post_init__(self) -> None:
+        parse_limit(self.limit)
+        word = self.period.strip().lower()
+        period = _PERIOD_WORDS.get(word, word.removesuffix("ly"))
+        if period not in _PERIODS:
+            raise ValueError(f"`period`: expected one of {', '.join(_PERIODS)}, got {self.period!r}")
+        force_setattr(self, "period", period)
+        for key in (*SCOPE_LABELS, "name"):
+            if (value := getattr(self, key)) is not None:
+                if not value.strip() or not value.isprintable():
+                    raise ValueError(f"`{key}`: expected a name, got {value!r}")
+                force_setattr(self, key, value.strip())
+        if self.job_name == EACH and period != "run":
+            raise ValueError('job names have no bound, so `job_name: "*"` needs `period: run`')

@@ -1,0 +1,36 @@
+# Routes wattledger's alerts by team. Replace the teams and the receivers with your own; docs/alerts.md
+# lists the alerts. Check the result with `amtool check-config`.
+route:
+  receiver: platform
+  group_by: [alertname, team]
+  repeat_interval: 24h
+  routes:
+    # Facts about the set-up: shown in Alertmanager and on the dashboards, sent to nobody.
+    - matchers: ['severity="info"']
+      receiver: nobody
+    # Faults that only the platform's people can mend, even where they name a team.
+    - matchers: ['alertname=~"Wattledger(GapInBooks|BudgetMatchesNothing|BudgetRestsOnEstimate)"']
+      receiver: platform
+    # An exceeded budget goes to the platform as well as to its team.
+    - matchers: ['severity="critical"', 'team=~"physics|vision"']
+      receiver: platform
+      continue: true
+    - matchers: ['team="physics"']
+      receiver: physics
+    - matchers: ['team="vision"']
+      receiver: vision
+
+inhibit_rules:
+  - source_matchers: ['alertname="WattledgerBudgetExceeded"']
+    target_matchers: ['alertname=~"WattledgerBudget(NearlyUsed|ProjectedOver)"']
+    equal: [budget]
+
+# Any receiver will do: email_configs, slack_configs, msteams_configs and so on.
+receivers:
+  - name: nobody
+  - name: platform
+    webhook_configs: [{url: "http://127.0.0.1:5001/platform"}]
+  - name: physics
+    webhook_configs: [{url: "http://127.0.0.1:5001/physics"}]
+  - name: vision
+    webhook_configs: [{url: "http://127.0.0.1:5001/vision"}]

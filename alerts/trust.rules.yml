@@ -1,0 +1,141 @@
+# Alerts that say when the figures cannot be trusted. They belong to no team, so they carry team="none".
+# Names that begin with `wattledger:` are private. Where a scrape adds `node`, ours is `exported_node`.
+groups:
+  - name: wattledger-trust
+    rules:
+      # Our scrape targets, whatever their jobs are called. Each is remembered for as long as service
+      # discovery lists it. One that has never answered can only be known by its job's name.
+      - record: wattledger:target
+        expr: |
+          (
+            label_replace(max by (job, instance, node) (
+              label_replace(wattledger_node_info, "node", "$1", "exported_node", "(.+)")
+            ), "program", "node", "", "")
+            or label_replace(
+              max by (job, instance) (wattledger_config_last_reload_successful) ^ 0, "program", "collector", "", "")
+            or on (job, instance) last_over_time(wattledger:target[1h])
+            or on (job, instance) label_replace(label_replace(
+              max by (job, instance) (up{job=~".*wattledger.*"}) ^ 0,
+              "program", "node", "", ""), "program", "collector", "job", ".*collector.*")
+          )
+          and on (job, instance) up
+
+      - alert: WattledgerExporterDown
+        expr: max by (job, instance, node) (wattledger:target{program="node"}) and on (job, instance) up == 0
+        for: 10m
+        labels: {severity: warning, team: none}
+        annotations:
+          summary: The exporter on {{ or $labels.node $labels.instance }} has not answered for 10 minutes.
+          runbook: alerts/runbooks/WattledgerExporterDown.md
+
+      - record: wattledger:collector_work
+        expr: count({__name__=~"wattledger_(budget_limit_.+|grid_intensity_info|dataflow_lag_seconds)"})
+
+      # Unlike a node, a collector that had work to do should not leave service discovery.
+      - alert: WattledgerCollectorDown
+        expr: |
+          count(
+            wattledger:target{program="collector"} and on (job, instance) up == 0
+            or last_over_time(wattledger:collector_work[1d])
+          )
+          unless count(wattledger_config_last_reload_successful)
+        for: 10m
+        labels: {severity: warning, team: none}
+        annotations:
+          summary: The collector has not answered for 10 minutes. Budgets, live intensity and Dataflow stand still.
+          runbook: alerts/runbooks/WattledgerCollectorDown.md
+
+      - alert: WattledgerConfigReloadFailed
+        expr: min(wattledger_config_last_reload_successful) == 0
+        for: 5m
+        labels: {severity: warning, team: none}
+        annotations:
+          summary: The collector refused its new config, and is still using the old one.
+          runbook: alerts/runbooks/WattledgerConfigReloadFailed.md
+
+      - alert: WattledgerSourceDown
+        expr: |
+          max by (cluster, node, source) (label_replace(
+            last_over_time(wattledger_source_up{source!~"budgets|budget-store"}[5m]),
+            "node", "$1", "exported_node", "(.+)")) == 0
+        for: 15m
+        labels: {severity: warning, team: none}
+        annotations:
+          summary: '{{ $labels.source }} on {{ or $labels.node "the collector" }} has been down for 15 minutes.'
+          runbook: alerts/runbooks/WattledgerSourceDown.md
+
+      - alert: WattledgerRulesNotRunning
+        expr: count(wattledger_pue) unless count(site:wattledger_opened_time_seconds:max)
+        for: 15m
+        labels: {severity: warning, team: none}
+        annotations:
+          summary: Exporters are being scraped, but no kWh or gCO2e have been booked for 15 minutes.
+          runbook: alerts/runbooks/WattledgerRulesNotRunning.md
+
+      - alert: WattledgerIntensityStale
+        expr: min by (grid_zone, provider) (wattledger_grid_intensity_age_seconds) / 3600 > 2
+        for: 15m
+        labels: {severity: warning, team: none}
+        annotations:
+          summary: >-
+            The newest intensity for {{ $labels.grid_zone }} from {{ $labels.provider }}
+            is {{ printf "%.1f" $value }} hours old.
+          runbook: alerts/runbooks/WattledgerIntensityStale.md
+
+      - alert: WattledgerIntensityGuessed
+        expr: max(zone:wattledger_intensity_grams_per_kwh:avg{basis="guess"})
+        for: 15m
+        labels: {severity: info, team: none}
+        annotations:
+          summary: >-
+            Some nodes have no grid zone, so their carbon uses the world average of {{ printf "%.0f" $value }} gCO2e/kWh.
+          runbook: alerts/runbooks/WattledgerIntensityGuessed.md
+
+      - alert: WattledgerEnergyModelled
+        expr: |
+          count(count by (job, instance) (
+            changes(wattledger_device_energy_joules_total{method="modelled"}[10m]) > 0
+            and on (job, instance) wattledger_node_info
+          ))
+        for: 15m
+        labels: {severity: info, team: none}
+        annotations:
+          summary: >-
+            On {{ $value }} node{{ if gt $value 1.0 }}s{{ end }}, some energy comes from a power model, not a meter.
+          runbook: alerts/runbooks/WattledgerEnergyModelled.md
+
+      - alert: WattledgerDataflowLagging
+        expr: min by (project) (wattledger_dataflow_lag_seconds) / 60 > 30
+        for: 15m
+        labels: {severity: warning, team: none}
+        annotations:
+          summary: Dataflow in {{ $labels.project }} is booked {{ printf "%.0f" $value }} minutes late.
+          runbook: alerts/runbooks/WattledgerDataflowLagging.md
+
+      # A new Prometheus finds opening balances in every job that was already running. That is no fault.
+      - alert: WattledgerGapInBooks
+        expr: |
+          team:wattledger_gap_kwh:increase1h
+          and on () time() - min_over_time(site:wattledger_opened_time_seconds:max[15d]) > 5400
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ printf "%.3f" $value }} kWh of team {{ $labels.team }} could not be dated, and are in no period's total.
+          runbook: alerts/runbooks/WattledgerGapInBooks.md
+
+      # A restart costs seconds, and a machine that boots or sleeps runs no jobs.
+      - record: wattledger:gap_minutes
+        expr: |
+          max by (cluster, node, reason) (label_replace(
+            wattledger_gap_seconds_total{reason!~"reboot|suspend"}, "node", "$1", "exported_node", "(.+)")) / 60 > 1
+
+      # A counter appears with its first gap, so no earlier sample means zero, unless Prometheus is new.
+      - alert: WattledgerGapInReadings
+        expr: |
+          (wattledger:gap_minutes - last_over_time(wattledger:gap_minutes[1d] offset 1h) or wattledger:gap_minutes) > 5
+          and on () time() - min_over_time(site:wattledger_opened_time_seconds:max[15d]) > 5400
+        labels: {severity: warning, team: none}
+        annotations:
+          summary: >-
+            {{ or $labels.node "The collector" }} has lost {{ printf "%.0f" $value }} minutes of readings ({{ $labels.reason }}).
+          runbook: alerts/runbooks/WattledgerGapInReadings.md

@@ -1,0 +1,22 @@
+# Alerts about energy that buys nothing.
+groups:
+  - name: wattledger-waste
+    rules:
+      # Where a scrape adds a label that we have too, ours is exported_*.
+      - alert: WattledgerGpusUnused
+        expr: |
+          count by (cluster, scheduler, job_id, job_name, team, user) (
+            max by (cluster, scheduler, job_id, job_name, team, user, device) (
+              label_replace(label_replace(label_replace(
+                last_over_time(wattledger_gpu_reserved_unused_seconds[5m]),
+                "cluster", "$1", "exported_cluster", "(.+)"),
+                "team", "$1", "exported_team", "(.+)"),
+                "user", "$1", "exported_user", "(.+)")
+            ) >= 3600
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Job {{ $labels.job_id }} ({{ $labels.job_name }}) of {{ $labels.user }} has held
+            {{ $value }} GPU{{ if gt $value 1.0 }}s{{ end }} for over an hour with no use.
+          runbook: alerts/runbooks/WattledgerGpusUnused.md

@@ -1,0 +1,1 @@
+"""Keeps and publishes the use of each budget."""

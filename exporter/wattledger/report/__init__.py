@@ -1,0 +1,1 @@
+"""Questions to Prometheus, and their tables."""

@@ -1,0 +1,71 @@
+"""What a report says about one row, and what its energy cost."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from wattledger.config import Config
+from wattledger.totals.client import Prometheus
+from wattledger.totals.periods import Period
+from wattledger.totals.use import Use
+
+PLACE = ("cluster", "grid_zone")
+Place = tuple[str, ...]
+
+
+class Figures(Struct, gc=False):
+    """None is unknown."""
+
+    kwh: float | None = None
+    grams: float | None = None
+    cost: float | None = None
+    idle_share: float | None = None
+    modelled_share: float | None = None
+
+
+class Prices(Struct):
+    """Money for a metered kWh. Like carbon, it includes PUE."""
+
+    currency: str = ""
+    by_place: dict[Place, float] = {}
+    default: float | None = None
+    note: str = ""
+
+    def figures(self, parts: Iterable[tuple[Place, Use]]) -> Figures:
+        total, cost = Use(), 0.0
+        priced = self.default is not None or bool(self.by_place)
+        for place, use in parts:
+            total.add(use)
+            price = self.by_place.get(place, self.by_place.get(("", place[1]), self.default))
+            priced &= price is not None
+            cost += use.kwh * (price or 0)
+        shares = (
+            min(1, kwh / total.kwh) if total.kwh else None for kwh in (total.idle_kwh, total.modelled_kwh)
+        )
+        return Figures(total.kwh, total.grams, cost if priced else None, *shares)
+
+
+def read_prices(prometheus: Prometheus, config: Config, period: Period) -> Prices:
+    """The config's price, or else the last that the exporters published in the period."""
+    if price := config.price:
+        pues = prometheus.values("avg by (grid_zone) (last_over_time(wattledger_pue[1h]))", period.end)
+        by_zone: dict[Place, float] = {("", at.get("grid_zone", "")): price.per_kwh * pue for at, pue in pues}
+        return Prices(price.currency, by_zone, price.per_kwh * (config.pue or 1))
+    seconds = max(period.end - period.start, 3600)
+    found = prometheus.values(f"last_over_time(zone:wattledger_price_per_kwh:avg[{seconds}s])", period.end)
+    currencies = {labels.get("currency", "") for labels, _ in found}
+    if len(currencies) > 1:
+        return Prices(
+            note="No cost: the exporters' prices are in several currencies. Set `price` in the config."
+        )
+    by_place = {tuple(labels.get(label, "") for label in PLACE): value for labels, value in found}
+    return Prices("".join(currencies), by_place)
+
+
+def guess_note(uses: Iterable[Use]) -> list[str]:
+    grams, guessed = map(sum, zip((0, 0), *((use.grams, use.guessed_grams) for use in uses), strict=True))
+    if not guessed:
+        return []
+    return [
+        f"{guessed / grams:.0%} of the carbon uses the world's average intensity. Set grid.zone on the nodes."
+    ]

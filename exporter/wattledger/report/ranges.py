@@ -1,0 +1,74 @@
+"""The periods that people ask for."""
+
+import re
+from contextlib import suppress
+from datetime import date, datetime, tzinfo
+
+from wattledger.errors import UserError
+from wattledger.sheets.cells import CellError, read_times
+from wattledger.totals.periods import DAY, HOUR, Period, period_at, period_of
+
+MAX_DAYS = 3660
+_SECONDS = {"m": 60, "min": 60, "h": HOUR, "d": DAY, "w": 7 * DAY}
+_ALIASES = {"today": "day", "yesterday": "last-day"}
+_EXAMPLES = "today, last-month, 7d, 2026, 2026-Q1, 2026-02, 2026-W07, 2026-02-17 or 2026-02-17T14:00"
+
+
+def read_range(period: str | None, start: str | None, end: str | None, now: int, zone: tzinfo) -> Period:
+    """`start` and `end` are included whole, so `--to 2026-01-31` ends at the midnight after it."""
+    if period and (start or end):
+        raise UserError("Give --period, or --from and --to, but not both.")
+    if end and not start:
+        raise UserError("--to needs --from.")
+    first = _read(start or period or "month", now, zone)
+    last = _read(end, now, zone).end if end else now if start else first.end
+    if first.start > now:
+        raise UserError(f"That period starts in the future, at {moment_text(first.start, zone)}.")
+    if period and first.start == last:
+        raise UserError(f"--period {period} is a moment, not a period. Use --from and --to.")
+    if first.start >= last:
+        raise UserError("--from must be before --to.")
+    if min(last, now) - first.start > MAX_DAYS * DAY:
+        raise UserError(f"That period is longer than the limit of {MAX_DAYS} days.")
+    return Period(first.start, min(last, now))
+
+
+def moment_text(moment: float, zone: tzinfo) -> str:
+    return datetime.fromtimestamp(moment, zone).strftime("%Y-%m-%d %H:%M")
+
+
+def _read(text: str, now: int, zone: tzinfo) -> Period:
+    word = re.sub(r"[\s_/-]+", "-", text.strip().lower())
+    word = _ALIASES.get(word, word)
+    if found := re.fullmatch(r"(this-|last-)?(day|week|month|quarter|year)", word):
+        present = period_at(found[2], now, zone)
+        return period_at(found[2], present.start - 1, zone) if found[1] == "last-" else present
+    if found := re.fullmatch(r"(?:last-)?([1-9]\d{0,5})-?(min|m|h|d|w)(?:ute|our|ay|eek)?s?", word):
+        return Period(now - int(found[1]) * _SECONDS[found[2]], now)
+    if word == "now":
+        return Period(now, now)
+    try:
+        if named := _calendar(word):
+            return period_of(*named, zone)
+        moment = int(read_times([text.strip()], zone)[0])
+        if moment < DAY:
+            raise ValueError(text)  # a time with no date
+    except (ValueError, OverflowError, CellError) as error:
+        unclear = f"{error}. " if isinstance(error, CellError) and "could be" in str(error) else ""
+        raise UserError(f"{unclear}Expected a period such as {_EXAMPLES}, got {text!r}.") from None
+    day = period_at("day", moment, zone)
+    is_date = moment == day.start and not re.search(r":|\dT\d|\d{10}", text)
+    return day if is_date else Period(moment, moment)
+
+
+def _calendar(word: str) -> tuple[str, date] | None:
+    if re.fullmatch(r"\d{4}", word):
+        return "year", date(int(word), 1, 1)
+    if found := re.fullmatch(r"(\d{4})-?q(\d)", re.sub(r"^(q\d)-(\d{4})$", r"\2-\1", word)):
+        return "quarter", date(int(found[1]), int(found[2]) * 3 - 2, 1)
+    if found := re.fullmatch(r"(\d{4})-?w(\d\d?)", word):
+        return "week", date.fromisocalendar(int(found[1]), int(found[2]), 1)
+    for pattern in ("%Y-%m", "%m-%Y", "%m.%Y", "%b-%Y", "%B-%Y", "%Y-%b", "%Y-%B"):
+        with suppress(ValueError):
+            return "month", datetime.strptime(word, pattern).date()  # noqa: DTZ007
+    return None

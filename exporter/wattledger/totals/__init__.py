@@ -1,0 +1,1 @@
+"""Reads booked totals from Prometheus, for budgets and reports."""

@@ -1,0 +1,54 @@
+"""What was booked between two moments."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from wattledger.booked import Book, booked
+from wattledger.totals.client import Labels, Prometheus
+
+Key = tuple[str, ...]
+"""Values of the labels that were grouped by."""
+
+_ACCOUNTS = "kwh|idle_kwh|modelled_kwh|grams"
+# Below this, an opening balance is rounding.
+_LEAST_OPENING_KWH = 1e-3
+
+
+class Use(Struct, array_like=True, gc=False):
+    kwh: float = 0.0
+    grams: float = 0.0
+    idle_kwh: float = 0.0
+    modelled_kwh: float = 0.0
+    guessed_grams: float = 0.0
+    opening_kwh: float = 0.0
+    """Energy of unknown date that turned up, and is in none of the other figures."""
+
+    def add(self, other: "Use", part: float = 1.0) -> None:
+        self.kwh += other.kwh * part
+        self.grams += other.grams * part
+        self.idle_kwh += other.idle_kwh * part
+        self.modelled_kwh += other.modelled_kwh * part
+        self.guessed_grams += other.guessed_grams * part
+        self.opening_kwh += other.opening_kwh * part
+
+    def post(self, series: Labels, amount: float) -> None:
+        """Adds one `booked` series."""
+        setattr(self, series["account"], getattr(self, series["account"]) + amount)
+        if series.get("basis") == "guess":
+            self.guessed_grams += amount
+
+
+def read_use(
+    prometheus: Prometheus, book: Book, by: Sequence[str], matchers: str, start: int, end: int
+) -> dict[Key, Use]:
+    total = f"sum by ({', '.join((*by, 'account', 'basis'))})"
+    promql = (
+        f"{total} {booked(book, _ACCOUNTS, end - start, matchers)}"
+        f" or {total} {booked('job', 'opening_kwh', end - start, matchers)} > {_LEAST_OPENING_KWH}"
+    )
+    uses: dict[Key, Use] = defaultdict(Use)
+    for series, amount in prometheus.values(promql, end):
+        uses[tuple(series.get(label, "") for label in by)].post(series, amount)
+    return dict(uses)
