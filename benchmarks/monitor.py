@@ -9,6 +9,7 @@ so the driver's and the kernel's own time is not included. Needs root.
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -81,7 +82,7 @@ def measure(tool, python, folder, machine, nvml):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers-python", type=os.path.abspath)
+    parser.add_argument("--peers-python", type=os.path.abspath, default=os.environ.get("PEERS_PYTHON"))
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     pythons = {tool: sys.executable if tool == "wattledger" else options.peers_python for tool in TOOLS}
@@ -92,6 +93,9 @@ def main():
         machine.add_rapl()
         (machine.sysfs / "class/powercap/intel-rapl").symlink_to("../../devices/virtual/powercap/intel-rapl")
         (machine.sysfs / "class/powercap/intel-rapl/subsystem").symlink_to(machine.sysfs / "class/powercap")
+        # CodeCarbon looks for GPUs only where this program runs.
+        (folder / "nvidia-smi").symlink_to(shutil.which("true"))
+        os.environ["PATH"] += f"{os.pathsep}{folder}"
         for _ in range(8):
             nvml.add_gpu(300)
         for _ in range(options.rounds):

@@ -143,25 +143,29 @@ def test_chosen_indices_are_the_frameworks_and_must_exist(machine, nvml, monkeyp
             Monitor([index], host=machine.host)
 
 
-def test_mixed_cards_take_cudas_own_order_once_the_program_has_started_it(tmp_path, nvml):
+def test_mixed_cards_take_cudas_order_and_cupy_is_synchronised_once_cuda_has_started(tmp_path, nvml):
     nvml.add_gpu(10, name="Tesla T4", no_counter=True)
     nvml.add_gpu(300)
     (tmp_path / "cuda.c").write_text("""
         static int started;
         int cuInit(int flags) { return !(started = 1); }
         int cuDeviceGetCount(int *count) { *count = 2; return started ? 0 : 3; }
+        int cuDevicePrimaryCtxGetState(int device, int *flags, int *active) { *active = started; return 0; }
         int cuDeviceGet(int *device, int ordinal) { *device = 1 - ordinal; return 0; }
         int cuDeviceGetUuid(char *uuid, int device) { uuid[0] = uuid[15] = device; return 0; }""")
     library = nvml.library.with_name("libcuda.so.1")
     subprocess.run([need("cc", "tcc"), "-shared", "-fPIC", "-o", library, tmp_path / "cuda.c"], check=True)
     program = """
-import ctypes, wattledger
+import ctypes, sys, wattledger
+from types import SimpleNamespace as Fake
+sys.modules["cupy"] = Fake(cuda=Fake(Device=lambda n: Fake(synchronize=lambda: print("sync", n))))
 monitor = wattledger.Monitor([0])
+with monitor.window(): pass
 ctypes.CDLL("libcuda.so.1").cuInit(0)
 with monitor.window() as window: pass
 print(window.measurement.methods["gpu0"])
 """
-    assert python("-c", program) == "counter\n"
+    assert python("-c", program) == "sync 0\nsync 0\ncounter\n"
 
 
 def test_amd_gpus_are_indexed_as_rocm_does(machine, monkeypatch):

@@ -97,3 +97,20 @@ def test_jobs_add_up_to_the_wall_although_the_bmc_lags(tmp_path, machine, nvml, 
     other = [job_uj(statement.jobs, "other") for statement in statements]
     assert other == sorted(other)
     assert all(job_uj([job], "other") for job in jobs if job.name.scheduler == "slurm")
+
+
+def test_mig_slices_share_their_card_by_size_and_a_jump_harms_no_total(tmp_path, machine, nvml):
+    gpu = nvml.add_gpu()
+    uuids = gpu.slice(3, 2, 1, 1)
+    jobs = TwoJobs()
+    jobs.sample = lambda: [JobUse(uuid, JobName("slurm", uuid, uuid), gpus=(uuid,)) for uuid in uuids]
+    meter = partial(open_meters, machine.host, MetersConfig())
+    with closing(Node(Config(), machine.host, "node", tmp_path / "state", meter, lambda _: jobs)) as node:
+        node.meter.settle(30)
+        for joules in (0, 527, 1e13):
+            gpu.add_joules(joules)
+            machine.advance(10)
+            view = node.tick()
+    joules = {job.key: sum(job.energy_uj) / 1e6 for job in view.statement.jobs if job.key in uuids}
+    assert [joules[uuid] for uuid in uuids] == pytest.approx([527 * size / 7 for size in (3, 2, 1, 1)])
+    assert view.rejected["counters"] == 1

@@ -66,6 +66,8 @@ int nvmlDeviceGetHandleByIndex_v2(u32 index, Handle **out) {
     return !clients ? UNINITIALIZED : index >= state->count ? INVALID : handle(index, -1, out);
 }
 int nvmlDeviceGetC2cModeInfoV(Handle *h, void *info) { return UNSUPPORTED; }
+int nvmlDeviceGetTemperature(Handle *h, u32 sensor, u32 *celsius) { CHECK; *celsius = 40; return OK; }
+int nvmlDeviceGetComputeMode(Handle *h, u32 *mode) { CHECK; *mode = 0; return OK; }
 int nvmlDeviceGetIndex(Handle *h, u32 *index) { CHECK; *index = g - state->gpus; return OK; }
 int nvmlDeviceGetName(Handle *h, char *text, u32 size) { CHECK; strcpy(text, g->name); return OK; }
 int nvmlDeviceGetMinorNumber(Handle *h, u32 *minor) { CHECK; *minor = g->minor; return OK; }

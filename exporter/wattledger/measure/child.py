@@ -35,6 +35,8 @@ class Child:
 
     def run(self, command: Sequence[str], tick: Callable[[], None], seconds: float) -> int:
         """Calls `tick` now and then. Returns the exit code, or the negated signal."""
+        if early := signal.sigtimedwait(PASSED_ON, 0):
+            exit_as(-early.si_signo)
         # Python ignores these two, and a child would inherit that.
         restored = signal.SIGPIPE, signal.SIGXFSZ
         pid = os.posix_spawnp(

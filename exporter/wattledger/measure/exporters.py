@@ -56,6 +56,8 @@ class Exporters:
         if not self._reporter:
             return None
         connection, interval = self._reporter
+        if os.isatty(2):
+            os.write(2, b"wattledger: waiting for the exporter's next reading (Ctrl-C skips it)\n")
         deadline = time.monotonic() + 2 * interval + 10
         with suppress(OSError, ValueError, msgspec.DecodeError):
             connection.send(b".")

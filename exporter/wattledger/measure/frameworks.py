@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Collection
 
+from wattledger.measure import cuda
+
 
 def synchronise(indices: Collection[int]) -> None:
     modules = sys.modules
@@ -17,8 +19,6 @@ def synchronise(indices: Collection[int]) -> None:
             if not array.is_deleted():
                 array.block_until_ready()
     if cupy := modules.get("cupy"):
-        from wattledger.measure import cuda
-
         for index in indices:
             if cuda.has_context(index):
                 cupy.cuda.Device(index).synchronize()

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
+from wattledger.measure import cuda
 from wattledger.meters.amdgpu import AmdGpu
 from wattledger.meters.base import Counter
 from wattledger.meters.nvml import NvidiaGpu
@@ -33,8 +34,6 @@ def order_is_unsure(gpus: list[Counter]) -> bool:
 
 
 def cudas_order(gpus: list[Counter]) -> Order | None:
-    from wattledger.measure import cuda
-
     uuids = cuda.uuids()
     return None if uuids is None else [_named(gpus, uuid) for uuid in uuids]
 

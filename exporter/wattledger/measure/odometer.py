@@ -68,18 +68,19 @@ class Odometer:
                 steps = list(map(sub, raw, self._raw))
                 usual = not self._silent_since and min(steps) >= 0 and max(steps) <= self._usual_step_uj
             except Exception:
-                usual = False
+                raw, usual = [], False
             if not usual:
-                raw, steps = self._judge(now)
+                raw, steps = self._judge(raw, now)
             self._raw, self._at = raw, now
             self._totals = totals = list(map(add, self._totals, steps))
             return now.awake, totals, self._faults
 
-    def _judge(self, now: Instant) -> tuple[list[int], list[int]]:
+    def _judge(self, fresh: list[int], now: Instant) -> tuple[list[int], list[int]]:
+        """`fresh` is empty if some read failed. Then each is made again, on its own."""
         raw, steps, faults = list(self._raw), [0] * len(self._raw), list(self._faults)
         for n, counter in enumerate(self.counters):
             try:
-                raw[n] = counter.read_uj()
+                raw[n] = fresh[n] if fresh else counter.read_uj()
             except Exception:
                 self._silent_since.setdefault(n, self._at)
                 faults[n] += 1
@@ -96,7 +97,9 @@ class Odometer:
 def _poll_seconds(device: Device) -> float | None:
     if device.method == "counter":
         return device.range_uj / UJ_PER_JOULE / device.max_watts / 4 or None
-    return POWER_POLL_SECONDS if device.method == "integrated" else MODEL_POLL_SECONDS
+    if device.method == "integrated":
+        return POWER_POLL_SECONDS
+    return MODEL_POLL_SECONDS if device.cpus else None  # A socket's model is curved, and a VM's straight.
 
 
 def _poll(reference: "weakref.ref[Odometer]", seconds: float) -> None:
