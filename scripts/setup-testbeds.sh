@@ -67,6 +67,14 @@ install_base() {
   touch "$BEDS/base.done"
 }
 
+# For the base's Python, since nothing in a bed can reach a package index.
+install_wheels() {
+  [[ $BEDS/wheels.done -nt requirements/dev.txt && $BEDS/wheels.done -nt $BEDS/base.done ]] && return
+  PYTHON=.venv/bin/python deploy/fetch-wheels.sh "$BEDS/wheels" \
+    "$(chroot "$BEDS/base" python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])')"
+  touch "$BEDS/wheels.done"
+}
+
 ((EUID == 0)) || fail "The test beds need root: run \`sudo make test-all\`, on a machine that you can spare."
 command -v apt-get >/dev/null || fail "The test beds need Debian 12 or 13."
 mkdir -p "$BEDS"
@@ -74,3 +82,4 @@ install_packages
 install_kubernetes
 link_programs
 install_base
+install_wheels

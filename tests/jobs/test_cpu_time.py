@@ -166,6 +166,11 @@ def test_a_missing_cgroup_tree_is_reported_and_raises_nothing(node, tmp_path):
     assert "--path.cgroupfs" in tracking.health("cgroups").remedy
 
 
+def test_a_container_that_sees_only_its_own_cgroup_is_told_so(node):
+    write(node.root, **{"cgroup.type": "domain"})
+    assert "--path.cgroupfs" in node.track().health("cgroups").remedy
+
+
 def test_a_cpuset_pins_a_job_and_reserves_its_cores_in_slurm_only(node):
     pinned = {"cpuset__cpus": "4-5", "cpuset__cpus__effective": "4-5"}
     node.add(f"{SLICE}/slurmstepd.scope/job_7", **pinned)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tests.jobs.fakes import FakeNode
 from tests.support.machine import write
+from wattledger.jobs.tree import MAX_INNER
 
 UID = "1b2c3d4e-0000-4000-8000-00000000abcd"
 U_ID = UID.replace("-", "_")
@@ -148,6 +149,12 @@ def test_a_gpu_process_that_has_just_exited_keeps_its_owner(node):
     node.clock.seconds += 5
     tracking.tick()
     assert tracking.tracker.owners([50]) == before != {}
+
+
+def test_a_user_cannot_make_the_tracker_follow_any_number_of_directories(node):
+    for n in range(MAX_INNER + 50):
+        write(node.root / f"{MANAGER[1:]}/user.slice/libpod-{n:064}.scope")
+    assert MAX_INNER - 5 < len(node.track().latest) <= MAX_INNER
 
 
 def test_a_unit_is_named_with_its_user_and_its_slice(node):

@@ -48,6 +48,18 @@ def test_each_job_is_asked_about_once_and_alone(node, squeue, tmp_path):
     assert sorted((tmp_path / "bin/squeue.calls").read_text().split()) == ["7", "8", "9"]
 
 
+def test_a_job_whose_cgroup_comes_and_goes_with_its_steps_is_asked_about_once(node, squeue, tmp_path):
+    tracking = node.track(slurm=squeue())
+    for step, pause_seconds in enumerate((0, 10, 50, 50, 200)):
+        node.clock.seconds += pause_seconds
+        node.add(f"{SCOPE}/job_7")
+        assert tracking.named(step + 1)[step].name.team == "physics"
+        wait_for(lambda: tracking.tick()["5_7"].reserved_cpus)
+        node.remove(f"{SCOPE}/job_7")
+        tracking.tick()
+    assert (tmp_path / "bin/squeue.calls").read_text().split() == ["7", "7"]  # The last is a requeue.
+
+
 def test_a_sluid_is_resolved_by_slurmstepds_title_and_not_by_a_tasks(node, squeue):
     job = f"{SCOPE}/sEKNKTV3WPV500"
     node.process(50, command="slurmstepd: [666.batch]", uid=1000)
@@ -155,6 +167,10 @@ def test_no_name_or_comment_forges_a_share(name, comment):
 )
 def test_a_gpu_index_is_a_position_in_gres_conf(gres_conf, aliases):
     assert gpu_aliases(gres_conf, {"n09"}, [0, 2]) == aliases
+
+
+def test_no_card_is_guessed_where_mig_slices_shift_the_indices():
+    assert gpu_aliases("AutoDetect=nvml", {"n"}, [1], has_mig=True) == ()
 
 
 def test_host_lists_expand():

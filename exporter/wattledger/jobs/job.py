@@ -33,6 +33,8 @@ class Job:
     ended: float = math.inf
     parts: int = 0
     """How many cgroups or processes keep it alive."""
+    inner: int = 0
+    """How many directories are followed inside it."""
     pending_us: int = 0
     """CPU time since the last sample. Below zero if a job inside it was read a moment later than it was."""
     inspect_at: float = 0.0

@@ -56,6 +56,7 @@ class Processes(Scheduler):
         self._per_user: set[str] = set()
         self._fresh_from_us = 0
         self._walked_at = 0.0
+        self._newest: list[str] = []
 
     @property
     def active(self) -> bool:
@@ -83,6 +84,7 @@ class Processes(Scheduler):
     def poll(self, now: float, force: bool) -> None:
         if self.active and (force or now - self._walked_at >= WALK_SECONDS):
             self._charge_members(now)
+            self._newest = [] if force else self._newest
             self._walk(now)
         if not self.active:
             self._all = {}
@@ -177,6 +179,18 @@ class Processes(Scheduler):
         member.stat = stat
 
     def _walk(self, now: float) -> None:
+        # That file ends with the newest PID. It is far cheaper to read than the list of them all.
+        newest = procfs.read(f"{self._proc}/loadavg").split()[-1:]
+        if not newest or newest != self._newest or not self._all:
+            self._newest = newest
+            self._list()
+        due = [process for process in self._all.values() if process.check_at <= now]
+        for process in sorted(due, key=lambda process: (process.stat.started_us, process.pid)):
+            self._check(process, now)
+        self._note_outside_parents()
+        self._walked_at, self._fresh_from_us = now, int((now - _YOUNG_SECONDS) * 1e6)
+
+    def _list(self) -> None:
         try:
             pids = {int(name) for name in os.listdir(self._proc) if name.isdecimal()}
         except OSError:
@@ -186,11 +200,6 @@ class Processes(Scheduler):
         for pid in pids - self._all.keys():
             if stat := procfs.stat(self._proc, pid):
                 self._all[pid] = Process(pid, stat)
-        due = [process for process in self._all.values() if process.check_at <= now]
-        for process in sorted(due, key=lambda process: (process.stat.started_us, process.pid)):
-            self._check(process, now)
-        self._note_outside_parents()
-        self._walked_at, self._fresh_from_us = now, int((now - _YOUNG_SECONDS) * 1e6)
 
     def _check(self, process: Process, now: float) -> None:
         age_seconds = now - process.stat.started_us / 1e6
@@ -205,7 +214,9 @@ class Processes(Scheduler):
             self._move(process, None, now)
             return
         if is_new:
-            process.stat = procfs.stat(self._proc, process.pid) or process.stat
+            if not (stat := procfs.stat(self._proc, process.pid)):
+                return
+            process.stat = stat
         if rule and (rule.command or not job):
             job = self._job_for(rule, process)
         self._move(process, job, now)

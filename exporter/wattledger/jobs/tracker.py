@@ -34,6 +34,7 @@ MAX_INSPECT_SECONDS = 600
 MAX_DEBT_US = 1_000_000
 REST_PER_WORK = 20
 """Users can make cgroups as fast as they like, so following them is held to a twentieth of a CPU."""
+_MOUNT_REMEDY = "mount the host's /sys/fs/cgroup read-only, and name it with --path.cgroupfs"
 
 
 class JobTracker:
@@ -145,7 +146,7 @@ class JobTracker:
         for scheduler in self._schedulers.values():
             if job := scheduler.match(path, inode, outer):
                 job.path = job.path or path
-                if self._slurm_may_nest and scheduler.source in ("kubernetes", "container"):
+                if self._slurm_may_nest and not outer and scheduler.source in ("kubernetes", "container"):
                     job.nests = IN_CONTAINER
                 return self._admit(job)
         return None
@@ -233,15 +234,10 @@ class JobTracker:
         hierarchy = self._site.hierarchy
         if self._fault:
             return Health("cgroups", "down", f"jobs are not followed: {self._fault}", "please report this")
-        if (
-            hierarchy.cpu_us("", None) is None
-            and not self._jobs
-            and not os.path.exists(f"{hierarchy.root}/cgroup.procs")
-        ):
-            remedy = "mount the host's /sys/fs/cgroup read-only, and name it with --path.cgroupfs"
-            return Health(
-                "cgroups", "down", f"no jobs can be found: {hierarchy.root} is no cgroup tree", remedy
-            )
+        if not self._jobs and hierarchy.cpu_us("", None) is None and not any(hierarchy.subgroups("")):
+            return Health("cgroups", "down", f"{hierarchy.root} is no cgroup tree", _MOUNT_REMEDY)
+        if not self._jobs and os.path.exists(f"{hierarchy.root}/cgroup.type"):  # The real root has none.
+            return Health("cgroups", "absent", "only a container's own cgroup can be seen", _MOUNT_REMEDY)
         if self._trees[-1].unwatched:
             remedy = "raise the sysctls fs.inotify.max_user_watches and fs.inotify.max_user_instances"
             return Health(

@@ -12,6 +12,8 @@ from wattledger.jobs.cgroups import Hierarchy
 from wattledger.jobs.inotify import OVERFLOW, Inotify
 from wattledger.jobs.job import Job
 
+MAX_INNER = 1024
+"""Directories followed inside one job, where users can make them. The rest count as that job."""
 YOUNG_SECONDS = 5
 _MIN_RATE_SECONDS = 0.1
 _CPUS = os.cpu_count() or 1
@@ -125,8 +127,9 @@ class CgroupTree:
         except OSError:
             return
         gone = {name: child for name, child in children.items() if present.get(name) != child.inode}
+        around = branch.job or branch.outer
         for name, inode in present.items():
-            if name not in children or name in gone:
+            if name in gone or (name not in children and not (around and around.inner >= MAX_INNER)):
                 children[name] = self._add(branch, name, inode, now)
         for name in gone.keys() - present.keys():
             del children[name]
@@ -140,6 +143,8 @@ class CgroupTree:
         group.total_us = self._marks.get(f"{self.hierarchy.controller}{inode}", 0)
         self._read(group, now)
         group.rate, group.rate_from = 1e6, (now, group.total_us)
+        if outer:
+            outer.inner += 1
         if job:
             job.join()
             self._jobs_by_name.setdefault(name, []).append(group)
@@ -213,6 +218,8 @@ class CgroupTree:
             self.unwatched.discard(group)
             self.young.pop(group, None)
             group.children = group.held = None
+            if group.outer:
+                group.outer.inner -= 1
             if group.job:
                 group.job.leave(now)
                 name = group.path.rpartition("/")[2]

@@ -24,6 +24,8 @@ _ROOT = re.compile(r"^/slurm(_[^/]+)?$|slurmstepd\.scope$")
 _STEP_TITLE = re.compile(r"slurmstepd: \[([0-9]+)\.")
 IN_CONTAINER = re.compile(r"(/[^/]*[0-9a-f]{64}[^/]*)?(/[^/]+\.slice)?(/[^/]*slurm[^/]*(/uid_\d+)?)?")
 """The way from a pod or a container to the jobs of a slurmd that runs in it."""
+SAME_RUN_SECONDS = 60
+"""Slurm holds a requeued job back for two minutes, so an id that returns sooner has the same allocation."""
 
 
 class Slurm(Scheduler):
@@ -34,6 +36,7 @@ class Slurm(Scheduler):
         self.controller = Controller(site.config.slurm.bin_dir, site.closed)
         # A queue of its own, so that waiting for the controller holds up nothing that the node can tell.
         self._questions = Lookups(self._ask_controller, site.closed)
+        self._answered: dict[str, Job] = {}
         self._hidden = False
         names = (site.node_name, socket.gethostname())
         self._node_names = {*names, *(name.partition(".")[0] for name in names)}
@@ -62,6 +65,8 @@ class Slurm(Scheduler):
             if not title:
                 return False
             job.ident, job.name = title[1], replace(job.name, job_id=title[1], job_name=title[1])
+        if self._recall(job):
+            return True
         found = _V1.search(job.path)
         uid = (
             int(found["uid"]) if found else next(filter(None, (procfs.uid(proc, pid) for pid in pids)), None)
@@ -77,14 +82,31 @@ class Slurm(Scheduler):
             job.named = True
         return True
 
+    def _recall(self, job: Job) -> bool:
+        """Unless Slurm contains jobs from their start, a job's cgroup comes and goes with each step."""
+        earlier = self._answered.get(job.ident)
+        if not earlier or job.born - earlier.ended > SAME_RUN_SECONDS:
+            return False
+        job.name, job.gpus, job.reserved_cpus = earlier.name, earlier.gpus, earlier.reserved_cpus
+        self._answered[job.ident], job.named = job, True
+        return True
+
+    def _remember(self, job: Job) -> None:
+        oldest = self.site.host.clock.now().uptime - SAME_RUN_SECONDS
+        recent = {ident: other for ident, other in self._answered.copy().items() if other.ended >= oldest}
+        self._answered = recent | {job.ident: job}
+
     def _ask_controller(self, job: Job) -> bool:
+        if self._recall(job):
+            return True
         try:
             if record := self.controller.record(job.ident):
                 job.name = JobName(self.source, record.shown_id, record.name, record.account, record.user)
                 job.named = True
                 self._reserve(job, record)
+                self._remember(job)
         except ControllerError:
-            return job.named
+            return False
         if record or job.ended == math.inf:
             self._hidden = not record
         job.named = True
@@ -92,10 +114,11 @@ class Slurm(Scheduler):
 
     def _reserve(self, job: Job, record: Record) -> None:
         job.reserved_cpus = record.cpus / max(record.nodes, 1)
-        worth_asking = job.parts and (record.has_gpus or record.nodes > 1)
+        worth_asking = record.has_gpus or record.nodes > 1
         if worth_asking and (share := self.controller.share(job.ident, record.name, self._node_names)):
             gres_conf = read_gres_conf(self.site.config.slurm.gres_file)
-            job.gpus = gpu_aliases(gres_conf, self._node_names, share.gpu_indices)
+            has_mig = any(self.site.host.procfs.glob("driver/nvidia/capabilities/gpu*/mig/gi*"))
+            job.gpus = gpu_aliases(gres_conf, self._node_names, share.gpu_indices, has_mig)
             job.reserved_cpus = share.cpus
 
     def inspect(self, job: Job) -> None:

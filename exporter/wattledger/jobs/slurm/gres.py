@@ -15,7 +15,9 @@ def read_gres_conf(configured: str | None) -> str:
     return next(filter(None, (procfs.read(path, 4 << 20) for path in paths)), "")
 
 
-def gpu_aliases(gres_conf: str, node_names: set[str], indices: list[int]) -> tuple[str, ...]:
+def gpu_aliases(
+    gres_conf: str, node_names: set[str], indices: list[int], has_mig: bool = False
+) -> tuple[str, ...]:
     files: list[str] = []
     detect = ""
     for line in re.sub(r"#.*", "", gres_conf).replace("\\\n", " ").splitlines():
@@ -27,8 +29,8 @@ def gpu_aliases(gres_conf: str, node_names: set[str], indices: list[int]) -> tup
         if keys.get("name", "").lower() == "gpu":
             files += hostlist.expand(keys.get("file", "")) or [keys.get("multiplefiles", "")]
     if detect in ("nvml", "nvidia"):
-        # Slurm then orders the cards by PCI address, as NVML does.
-        return tuple(f"nvidia-index:{index}" for index in indices)
+        # Slurm then orders the cards by PCI address, as NVML does, but counts each MIG slice as one.
+        return () if has_mig else tuple(f"nvidia-index:{index}" for index in indices)
     if not any(files):
         return tuple(f"amd-index:{i}" if detect == "rsmi" else f"nvidia{i}" for i in indices)
     devices = (re.search(r"(nvidia|renderD)\d+", files[index]) for index in indices if index < len(files))
