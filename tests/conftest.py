@@ -9,6 +9,8 @@ from tests.support.programs import ROOT
 os.environ["PATH"] = os.pathsep.join(
     [str(Path(sys.executable).parent), os.environ["PATH"], str(ROOT / ".tools/bin")]
 )
+# With no config file, Slurm's client asks DNS for a controller.
+os.environ["SLURM_CONF"] = os.devnull
 for name in [name for name in os.environ if name.startswith("WATTLEDGER_")]:
     del os.environ[name]
 

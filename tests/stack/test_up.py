@@ -12,16 +12,20 @@ import psutil
 import pytest
 import requests
 
+from tests.support.machine import write
 from tests.support.programs import ROOT, need, running, wait_for
 from tests.support.prometheus import Prometheus
 from tests.support.scrape import scrape
 
 
 @contextlib.contextmanager
-def up(folder, *flags, command="wattledger", **popen):
+def up(folder, *flags, command="wattledger"):
     """Yields the process and the URLs that it printed, by name."""
     need("prometheus")
     log = folder / "up.log"
+    # Other tests make cgroups of their own meanwhile.
+    cgroups = write(folder / "cgroups", **{"cgroup.controllers": "cpu", "cpu.stat": "usage_usec 0"})
+    popen = {"env": os.environ | {"WATTLEDGER_PATH_CGROUPFS": str(cgroups)}}
     with running(
         command, "up", f"--state-dir={folder}/state", *flags, log=log, cwd=folder, **popen
     ) as process:

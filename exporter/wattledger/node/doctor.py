@@ -33,6 +33,7 @@ def examine(config: Config, host: Host, state_dir: Path) -> dict[str, list[Findi
         meters = meter.health()
     with closing(JobTracker(host, config.jobs, os.uname().nodename, None)) as tracker:
         tracker.sample()
+        tracker.settle(SETTLE_SECONDS)
         schedulers = tracker.health()
     guessed = grid.origin == "guess"
     remedy = "Set `grid: {zone: DE}` or `grid: {cloud_region: gcp/europe-west1}` in the config file."
