@@ -1,6 +1,7 @@
 """Simulated exporters that keep the real ones' promises, and the truth about their jobs."""
 
 import dataclasses
+import json
 import math
 import random
 from collections import Counter, defaultdict
@@ -100,6 +101,14 @@ class Fleet:
                 up = self.reachable(node, at) and self._random.random() >= self.failed_scrapes
                 metrics = self._metrics(place, at) if up else ()
                 yield place, at, {_key(name, labels, target): value for name, labels, value in metrics}
+
+    def exposition(self, place, at):
+        """What one (cluster, node, zone) serves at /metrics."""
+        lines = []
+        for name, labels, value in self._metrics(place, at):
+            pairs = ",".join(f"{label}={json.dumps(text)}" for label, text in labels.items())
+            lines.append(f"{name}{{{pairs}}} {value}\n")
+        return "".join(lines)
 
     def _grid_metrics(self, at):
         while self._integrated_until + 60 <= at + 1:

@@ -1,6 +1,7 @@
 """A real Prometheus on a free loopback port."""
 
 import contextlib
+import functools
 import math
 import struct
 from pathlib import Path
@@ -97,15 +98,14 @@ def _series(labels, samples):
 def encode(samples):
     """[(time, value)] as `write` also takes them: quicker where many series have the same samples."""
     return b"".join(
-        _field(
-            2,
-            b"\x09"
-            + (_STALE if value is None else struct.pack("<d", value))
-            + b"\x10"
-            + _varint(round(at * 1000)),
-        )
-        for at, value in samples
+        _sample_head(at) + (_STALE if value is None else struct.pack("<d", value)) for at, value in samples
     )
+
+
+@functools.lru_cache(100_000)
+def _sample_head(at):
+    """A sample's bytes up to its value."""
+    return _field(2, b"\x10" + _varint(round(at * 1000)) + b"\x09" + bytes(8))[:-8]
 
 
 def scraping(*urls, rules=(), seconds=1, labels=None):

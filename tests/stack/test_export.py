@@ -1,0 +1,87 @@
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from tests.support.programs import ROOT, need
+from wattledger.cli import main
+
+SHIPPED = ["alerts/*.rules.yml", "alerts/runbooks/*.md", "dashboards/*.json"]
+
+
+def export(*arguments):
+    return CliRunner().invoke(main, ["export", *map(str, arguments)])
+
+
+def contents(root, patterns=("**/*.*",)):
+    return {path.relative_to(root): path.read_bytes() for pattern in patterns for path in root.glob(pattern)}
+
+
+def test_it_writes_the_shipped_files_and_leaves_others(tmp_path):
+    (tmp_path / "alerts").mkdir()
+    mine = tmp_path / "alerts/mine.rules.yml"
+    mine.write_text("groups: []")
+    (tmp_path / "alerts/ledger.rules.yml").write_text("an older version")
+    result = export(tmp_path)
+    assert result.exit_code == 0, result.output
+    assert mine.read_text() == "groups: []"
+    mine.unlink()
+    assert contents(tmp_path) == contents(ROOT, SHIPPED)
+
+
+@pytest.mark.parametrize(("memory", "interval"), [("15d", "5s"), ("2W1d", "5"), ("14d 24h", "0m5s")])
+def test_memory_and_interval_reach_rules_that_prometheus_accepts(tmp_path, memory, interval):
+    assert export(tmp_path, "--memory", memory, "--rule-interval", interval).exit_code == 0
+    ledger = tmp_path / "alerts/ledger.rules.yml"
+    assert [group["interval"] for group in yaml.safe_load(ledger.read_text())["groups"]] == ["5s", "5m"]
+    assert "[15d]" in ledger.read_text()
+    assert "[6h]" not in ledger.read_text()
+    subprocess.run([need("promtool"), "check", "rules", ledger], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "message"),
+    [
+        ("--memory", "soon", "not a duration"),
+        ("--memory", "1.5h", "not a duration"),
+        ("--memory", "10m", "at least 2h"),
+        ("--memory", "60w", "between 1s and 400d"),
+        ("--rule-interval", "0", "between 1s and 5m"),
+        ("--rule-interval", "1h", "between 1s and 5m"),
+    ],
+)
+def test_a_bad_setting_is_named_and_nothing_is_written(tmp_path, flag, value, message):
+    result = export(tmp_path, flag, value)
+    assert result.exit_code != 0
+    assert message in result.output
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "alerts").write_text("a file")
+    result = export(tmp_path)
+    assert result.exit_code == 1
+    assert f"Cannot write {tmp_path / 'alerts'}" in result.output
+
+
+@pytest.mark.slow
+def test_a_wheel_built_from_the_source_archive_exports_the_same_files(tmp_path):
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    subprocess.run(
+        [sys.executable, "-m", "wattledger", "export", "out"],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+        check=True,
+    )
+    assert (
+        contents(tmp_path / "out")
+        == contents(ROOT, SHIPPED)
+        == contents(tmp_path / "site/wattledger/bundled")
+    )
