@@ -37,7 +37,7 @@ class Host:
     def cpu_busy_us(self) -> dict[int, int]:
         """Time spent working since boot, for each online logical CPU."""
         busy = {}
-        with open(self.procfs / "stat", "rb") as lines:
+        with open(f"{self.procfs}/stat", "rb") as lines:
             next(lines)
             for line in lines:
                 if not line.startswith(b"cpu"):

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
+from operator import sub
 from typing import TypeVar
 
 from msgspec import Struct
@@ -30,16 +32,11 @@ class Allocation(Struct, frozen=True):
 
 def apportion(total: int, weights: Mapping[K, float]) -> Iterable[tuple[K, int]]:
     """Whole parts that add up to `total` exactly. The weights must have a positive sum."""
-    whole = 0.0
-    for weight in weights.values():  # not sum(), which rounds differently from the running sum below
-        whole += weight
-    running = 0.0
-    given = 0
-    for key, weight in weights.items():
-        running += weight
-        upto = total if running == whole else min(total, int(total * (running / whole)))
-        yield key, upto - given
-        given = upto
+    running = list(accumulate(weights.values()))
+    whole = running[-1]
+    # Rounding the running sum, and not each part, hands out the remainders.
+    bounds = [int(total * (upto / whole)) if upto < whole else total for upto in running]
+    return zip(weights, map(sub, bounds, [0, *bounds]), strict=True)
 
 
 def attribute(

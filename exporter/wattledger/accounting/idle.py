@@ -30,9 +30,10 @@ def is_quiet(device: Device, use: GpuUse | None, busy_us: Mapping[int, int], sec
 
 
 def read_calibration(state_dir: Path) -> dict[str, float]:
-    path = state_dir / CALIBRATION_FILE
+    path = f"{state_dir}/{CALIBRATION_FILE}"  # read at every tick, where pathlib's cost shows
     try:
-        return msgspec.json.decode(path.read_bytes(), type=dict[str, float])
+        with open(path, "rb") as file:
+            return msgspec.json.decode(file.read(), type=dict[str, float])
     except FileNotFoundError:
         return {}
     except (OSError, msgspec.DecodeError) as error:
