@@ -1,25 +1,48 @@
 """TLS and basic auth, from a web config file in the format that Prometheus exporters share."""
 
-import base64
-import hashlib
+import logging
 import os
 import re
+import socket
 import ssl
 import threading
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
 
 from wattledger.config.load import load_yaml
 from wattledger.config.section import Section
 from wattledger.errors import UserError
+from wattledger.serve.passwords import Passwords
 
-_BCRYPT = re.compile(r"\$2[aby]\$(0[4-9]|1\d)\$[./A-Za-z0-9]{53}")
+# The salt's last character holds two bits, and the library refuses any more.
+_BCRYPT = re.compile(r"\$2[aby]\$(0[4-9]|1\d)\$[./A-Za-z0-9]{21}[.Oeu][./A-Za-z0-9]{31}")
 _VERSIONS = {"TLS12": ssl.TLSVersion.TLSv1_2, "TLS13": ssl.TLSVersion.TLSv1_3}
 _CLIENT_AUTH = {
     "NoClientCert": ssl.CERT_NONE,
     "VerifyClientCertIfGiven": ssl.CERT_OPTIONAL,
     "RequireAndVerifyClientCert": ssl.CERT_REQUIRED,
 }
+# From Go's names to OpenSSL's. TLS 1.3's suites are not a matter of choice in either.
+_CIPHERS = {
+    f"TLS_ECDHE_{key}_WITH_{go}": f"ECDHE-{key}-{openssl}"
+    for key in ("ECDSA", "RSA")
+    for go, openssl in (
+        ("AES_128_GCM_SHA256", "AES128-GCM-SHA256"),
+        ("AES_256_GCM_SHA384", "AES256-GCM-SHA384"),
+        ("CHACHA20_POLY1305_SHA256", "CHACHA20-POLY1305"),
+    )
+}
+_HeaderName = Literal[
+    "Content-Security-Policy",
+    "Strict-Transport-Security",
+    "X-Content-Type-Options",
+    "X-Frame-Options",
+    "X-XSS-Protection",
+]
+
+log = logging.getLogger("wattledger")
 
 
 class _Tls(Section, frozen=True):
@@ -29,90 +52,130 @@ class _Tls(Section, frozen=True):
         "NoClientCert"
     )
     client_ca_file: str | None = None
+    client_allowed_sans: frozenset[str] = frozenset()
     min_version: Literal["TLS12", "TLS13"] = "TLS12"
     max_version: Literal["TLS12", "TLS13"] = "TLS13"
+    cipher_suites: tuple[str, ...] = tuple(_CIPHERS)
+    prefer_server_cipher_suites: bool = True  # accepted for files shared with other exporters
 
     def __post_init__(self) -> None:
         if bool(self.client_ca_file) != (self.client_auth_type != "NoClientCert"):
             raise ValueError("client_ca_file and a client_auth_type that verifies must be given together")
+        if self.client_allowed_sans and self.client_auth_type != "RequireAndVerifyClientCert":
+            raise ValueError("client_allowed_sans needs client_auth_type: RequireAndVerifyClientCert")
+        if self.min_version > self.max_version:
+            raise ValueError("min_version is above max_version")
+        if self.cipher_suites and _CIPHERS.keys().isdisjoint(self.cipher_suites):
+            raise ValueError(f"cipher_suites must include one of: {', '.join(_CIPHERS)}")
+
+    def files(self, folder: Path) -> list[Path]:
+        return [folder / name for name in (self.cert_file, self.key_file, self.client_ca_file) if name]
 
 
 class _Http(Section, frozen=True):
-    http2: bool = False  # accepted for files shared with other exporters; we speak HTTP/1.1
-    headers: dict[str, str] = {}  # noqa: RUF012  (msgspec copies it)
+    http2: bool = False  # likewise; we speak HTTP/1.1
+    headers: dict[_HeaderName, Annotated[str, Meta(pattern=r"\A[ -~]*\Z")]] = {}  # noqa: RUF012  (copied)
 
 
 class _WebConfig(Section, frozen=True):
     tls_server_config: _Tls | None = None
     http_server_config: _Http = _Http()
-    basic_auth_users: dict[str, str] = {}  # noqa: RUF012
+    basic_auth_users: dict[str, str] | None = None
 
     def __post_init__(self) -> None:
-        for user, hashed in self.basic_auth_users.items():
+        # As a template leaves it when a variable is unset. It must not mean that anyone may enter.
+        if self.basic_auth_users == {}:
+            raise ValueError("basic_auth_users has no user with a password; remove it to ask for none")
+        for user, hashed in (self.basic_auth_users or {}).items():
             if not _BCRYPT.fullmatch(hashed):
                 raise ValueError(
                     f"the password of {user} must be a bcrypt hash, as from `htpasswd -nBC 10 ''`"
                 )
 
 
+class Policy(Struct, frozen=True):
+    passwords: Passwords
+    headers: dict[str, str] = {}
+    tls: ssl.SSLContext | None = None
+    client_names: frozenset[str] = frozenset()
+
+    def admits(self, connection: socket.socket) -> bool:
+        if not (self.client_names and isinstance(connection, ssl.SSLSocket)):
+            return True
+        certificate: Any = connection.getpeercert() or {}
+        return any(name in self.client_names for _, name in certificate.get("subjectAltName", ()))
+
+
 class Security:
+    """Follows its files, since certificates are renewed and passwords revoked under running servers."""
+
     def __init__(self, path: Path | None) -> None:
-        config = load_yaml(path, _WebConfig) if path else _WebConfig()
-        self.headers = config.http_server_config.headers
-        self._folder = path.parent if path else Path()
-        self._tls = config.tls_server_config
-        self._users = config.basic_auth_users
-        self._context: tuple[object, ssl.SSLContext] | None = None
-        self._salt = os.urandom(16)
-        self._accepted: dict[str, bytes] = {}
-        self._hashing = threading.Lock()
+        self._path = path
+        self._lock = threading.Lock()
+        self._stamps: dict[Path, object] = {}
+        self._policy = self._load(path) if path else Policy(Passwords({}))
+
+    def policy(self) -> Policy:
+        with self._lock:
+            if self._path and any(_stamp(file) != stamp for file, stamp in self._stamps.items()):
+                try:
+                    self._replace(self._load(self._path))
+                except UserError as error:
+                    log.warning("the web config was not reloaded, and the old one stays: %s", error)
+            return self._policy
+
+    def _replace(self, new: Policy) -> None:
+        old = self._policy
+        # A file that is half written must not open the door.
+        if bool(old.tls) != bool(new.tls) or _checks(old) - _checks(new):
+            raise UserError(f"{self._path}: restart to switch TLS on or off, or to drop a check of clients")
+        self._policy = new
+
+    def _load(self, path: Path) -> Policy:
+        # Stamped before they are read, so that no change in between is missed.
+        self._stamps = {file: _stamp(file) for file in (*self._stamps, path)}
+        config = load_yaml(path, _WebConfig)
+        passwords = Passwords(config.basic_auth_users or {})
+        headers: dict[str, str] = {k: v for k, v in config.http_server_config.headers.items() if v}
+        if not (tls := config.tls_server_config):
+            return Policy(passwords, headers)
+        files = tls.files(path.parent)
+        self._stamps |= {file: _stamp(file) for file in files}
         try:
-            self.tls_context()
+            return Policy(passwords, headers, _context(tls, files), tls.client_allowed_sans)
+        except ssl.SSLError as error:
+            problem = f"expected PEM, and a key that fits the certificate and has no password ({error})"
+            raise UserError(f"{path}: {', '.join(map(str, files))}: {problem}") from None
         except OSError as error:
-            raise UserError(f"{path}: cannot load the certificate, key or CA file: {error}") from None
+            raise UserError(f"{path}: cannot read {error.filename}: {error.strerror}") from None
 
-    def tls_context(self) -> ssl.SSLContext | None:
-        """Loaded again when a file changes, since certificates are renewed under running servers."""
-        if not (tls := self._tls):
-            return None
-        files = [self._folder / name for name in (tls.cert_file, tls.key_file, tls.client_ca_file) if name]
-        try:
-            stamps = [file.stat().st_mtime_ns for file in files]
-            if not self._context or self._context[0] != stamps:
-                context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-                context.minimum_version = _VERSIONS[tls.min_version]
-                context.maximum_version = _VERSIONS[tls.max_version]
-                context.verify_mode = _CLIENT_AUTH[tls.client_auth_type]
-                context.load_cert_chain(files[0], files[1], password="")
-                if tls.client_ca_file:
-                    context.load_verify_locations(files[2])
-                self._context = stamps, context
-        except OSError:
-            if not self._context:  # otherwise a renewal is half done, and the old pair still serves
-                raise
-        return self._context[1]
 
-    def allows(self, authorization: str) -> bool:
-        if not self._users:
-            return True
-        scheme, _, encoded = authorization.partition(" ")
-        try:
-            name, _, password = base64.b64decode(encoded).partition(b":")
-            user = name.decode()
-        except ValueError:
-            return False
-        if scheme.lower() != "basic":
-            return False
-        # bcrypt is slow by design: remember who passed, and let guessers have one core at most.
-        digest = hashlib.blake2b(password, key=self._salt).digest()
-        if self._accepted.get(user) == digest:
-            return True
-        import bcrypt
+def _context(tls: _Tls, files: list[Path]) -> ssl.SSLContext:
+    for file in files:
+        file.open().close()  # OpenSSL does not say which file it could not open
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = _VERSIONS[tls.min_version]
+    context.maximum_version = _VERSIONS[tls.max_version]
+    context.verify_mode = _CLIENT_AUTH[tls.client_auth_type]
+    context.set_ciphers(":".join(filter(None, map(_CIPHERS.get, tls.cipher_suites or _CIPHERS))))
+    context.load_cert_chain(files[0], files[1], password="")
+    if tls.client_ca_file:
+        context.load_verify_locations(files[2])
+    return context
 
-        # An unknown user costs the same time as a known one.
-        hashed = self._users.get(user) or next(iter(self._users.values()))
-        with self._hashing:
-            if not bcrypt.checkpw(password[:72], hashed.encode()) or user not in self._users:
-                return False
-        self._accepted[user] = digest
-        return True
+
+def _checks(policy: Policy) -> set[str]:
+    checks = {
+        "password": policy.passwords.hashes,
+        "certificate": policy.tls and policy.tls.verify_mode == ssl.CERT_REQUIRED,
+        "name": policy.client_names,
+    }
+    return {check for check, made in checks.items() if made}
+
+
+def _stamp(file: Path) -> object:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns

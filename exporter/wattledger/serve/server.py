@@ -5,17 +5,20 @@ import socket
 import socketserver
 import sys
 import threading
-from contextlib import suppress
+import time
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, BinaryIO
 
 from wattledger.errors import UserError
+from wattledger.serve.connections import Connections
+from wattledger.serve.scrapers import Scrapers
 from wattledger.serve.security import Security
 from wattledger.serve.site import Reply, Site
 
-MAX_CONNECTIONS = 64
 MAX_REQUEST_BYTES = 16 << 10
 IDLE_SECONDS = 75
+_SOCKET_BUFFER_BYTES = 128 << 10
 _PROBES = ("/-/healthy", "/-/ready")
 
 log = logging.getLogger("wattledger")
@@ -47,7 +50,7 @@ class _Handler(BaseHTTPRequestHandler):
     def setup(self) -> None:
         self.accepted = self.request
         self.accepted.settimeout(self.timeout)
-        if context := self.server.security.tls_context():
+        if context := self.server.security.policy().tls:
             # A copy, because wrapping takes the descriptor away from the socket that the server may evict.
             self.request = context.wrap_socket(self.accepted.dup(), server_side=True)
         super().setup()
@@ -59,23 +62,34 @@ class _Handler(BaseHTTPRequestHandler):
             self.request.close()
 
     def do_GET(self) -> None:
+        asked_at, client, header = time.monotonic(), self.client_address[0], self.headers.get
         self.rfile.left = MAX_REQUEST_BYTES
-        self.server.touch(self.accepted)
-        header = self.headers.get
         if header("Content-Length", "0") != "0" or header("Transfer-Encoding"):
             self.close_connection = True
-        path = self.path.partition("?")[0]
-        if path in _PROBES or self.server.security.allows(header("Authorization", "")):
-            reply = self.server.site.answer(path, header("Accept", ""), header("Accept-Encoding", ""))
+        path, policy = self.path.partition("?")[0], self.server.security.policy()
+        if not policy.admits(self.request):
+            reply = _refuse(HTTPStatus.FORBIDDEN)
+        elif path not in _PROBES and (
+            status := policy.passwords.refusal(header("Authorization", ""), client)
+        ):
+            reply = _refuse(status)
         else:
-            reply = Reply(401, b"Unauthorized\n", headers={"WWW-Authenticate": 'Basic realm="wattledger"'})
+            reply = self.server.site.answer(path, header("Accept", ""), header("Accept-Encoding", ""))
+        self._send(reply, policy.headers)
+        if (self.command, path, reply.status) == ("GET", "/metrics", 200):
+            self.server.scrapers.served(
+                client, asked_at, "X-Prometheus-Scrape-Timeout-Seconds" in self.headers
+            )
+
+    def _send(self, reply: Reply, headers: dict[str, str]) -> None:
         self.send_response_only(reply.status)
         fixed = {"Content-Type": reply.content_type, "Content-Length": str(len(reply.body))}
-        for name, value in (self.server.security.headers | reply.headers | fixed).items():
+        for name, value in (reply.headers | headers | fixed).items():
             self.send_header(name, value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(reply.body)
+        with self.server.connections.sending(self.accepted, reply.body):
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(reply.body)
 
     do_HEAD = do_GET
 
@@ -91,9 +105,8 @@ class Server(socketserver.ThreadingTCPServer):
     def __init__(self, address: str, site: Site, security: Security) -> None:
         self.site = site
         self.security = security
-        self._connections: dict[socket.socket, None] = {}
-        self._guard = threading.Lock()
-        self._slots = threading.Semaphore(MAX_CONNECTIONS)
+        self.connections = Connections()
+        self.scrapers = Scrapers()
         host, port = split_address(address)
         if ":" in host or (not host and socket.has_dualstack_ipv6()):
             self.address_family = socket.AF_INET6
@@ -103,7 +116,7 @@ class Server(socketserver.ThreadingTCPServer):
             raise UserError(
                 f"cannot listen on {address}: {error.strerror}. Set --web.listen-address."
             ) from None
-        scheme = "https" if security.tls_context() else "http"
+        scheme = "https" if security.policy().tls else "http"
         self.url = (
             f"{scheme}://{f'[{host}]' if ':' in host else host or 'localhost'}:{self.server_address[1]}"
         )
@@ -112,29 +125,30 @@ class Server(socketserver.ThreadingTCPServer):
         # No polling: the thread ends with the process, and an idle exporter should not wake.
         threading.Thread(target=self.serve_forever, args=(3600,), name="http", daemon=True).start()
 
+    def server_bind(self) -> None:
+        if self.address_family == socket.AF_INET6:
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        # Left to itself, the kernel buffers megabytes for each slow reader, and a container pays for them.
+        for buffer in (socket.SO_SNDBUF, socket.SO_RCVBUF):
+            self.socket.setsockopt(socket.SOL_SOCKET, buffer, _SOCKET_BUFFER_BYTES)
+        super().server_bind()
+
     def process_request(self, request: Any, client_address: Any) -> None:
-        if not self._slots.acquire(blocking=False):
-            # Drop whoever has been quiet longest, so that slow clients cannot lock a scrape out.
-            with self._guard, suppress(OSError, StopIteration):
-                next(iter(self._connections)).shutdown(socket.SHUT_RDWR)
-            self._slots.acquire()
-        self.touch(request)
+        self.connections.add(request, client_address[0])
         super().process_request(request, client_address)
 
-    def touch(self, connection: socket.socket) -> None:
-        with self._guard:
-            self._connections.pop(connection, None)
-            self._connections[connection] = None
-
     def shutdown_request(self, request: Any) -> None:
-        with self._guard:
-            self._connections.pop(request, None)
+        self.connections.remove(request)
         super().shutdown_request(request)
-        self._slots.release()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), OSError):
             log.exception("a request failed")
+
+
+def _refuse(status: HTTPStatus) -> Reply:
+    challenge = {"WWW-Authenticate": 'Basic realm="wattledger"'} if status == HTTPStatus.UNAUTHORIZED else {}
+    return Reply(status, f"{status.phrase}\n".encode(), headers=challenge)
 
 
 def split_address(address: str) -> tuple[str, int]:

@@ -1,0 +1,41 @@
+"""Who scrapes us and how often, so that a server which is about to end can wait for each of them."""
+
+import threading
+import time
+from collections import deque
+from itertools import pairwise
+
+MAX_SCRAPERS = 16
+USUAL_PERIOD_SECONDS = 15.0
+
+
+class Scrapers:
+    """Times are `time.monotonic()`."""
+
+    def __init__(self) -> None:
+        self._asked_at: dict[str, deque[float]] = {}
+        self._changed = threading.Condition()
+
+    def served(self, client: str, asked_at: float, is_prometheus: bool) -> None:
+        """The whole reply has been sent."""
+        with self._changed:
+            # One request from a person is no reason to wait, but Prometheus will be back.
+            first = [asked_at - USUAL_PERIOD_SECONDS] if is_prometheus else []
+            times = self._asked_at.pop(client, None) or deque(first, maxlen=4)
+            times.append(asked_at)
+            self._asked_at[client] = times
+            if len(self._asked_at) > MAX_SCRAPERS:
+                del self._asked_at[next(iter(self._asked_at))]
+            self._changed.notify_all()
+
+    def wait(self, since: float, seconds: float) -> bool:
+        """Whether, within `seconds`, each scraper has asked after `since` or has missed two turns."""
+        with self._changed:
+            return self._changed.wait_for(lambda: not self._any_due(since), seconds)
+
+    def _any_due(self, since: float) -> bool:
+        now = time.monotonic()
+        return any(
+            times[-1] < since and now < times[-1] + 2.5 * max((b - a for a, b in pairwise(times)), default=0)
+            for times in self._asked_at.values()
+        )
