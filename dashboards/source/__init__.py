@@ -1,0 +1,1 @@
+"""Builds the dashboards' JSON. `make generate` writes it into the folder above."""

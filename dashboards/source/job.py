@@ -1,0 +1,136 @@
+"""Job detail: one job, which its cluster, scheduler and id name together."""
+
+from grafana_foundation_sdk.builders import dashboard, table, timeseries
+from grafana_foundation_sdk.models import common as c
+from grafana_foundation_sdk.models import dashboard as m
+
+from dashboards.source import panels as p
+from dashboards.source import totals
+from dashboards.source.board import Variable, board, job_address, job_columns, lookup
+from dashboards.source.panels import About
+from dashboards.source.queries import JOB, RANGE, RUN, Books, own, so_far
+from dashboards.source.tables import Column, rows
+
+THIS = 'job_id="$job_id", cluster="$job_cluster", scheduler="$job_scheduler"'
+BOOKS = Books("job", THIS)
+CARBON = f"job:wattledger_carbon_grams:total{{{THIS}}}"
+CHOOSE = "Type the ID of a job in this range, or click one on the Jobs dashboard"
+NOT_HERE = "No such job"
+TOO_SHORT = "The job is not in this range, or is too short for its resolution"
+
+
+def _variables() -> list[Variable]:
+    def values(label: str, matchers: str) -> str:
+        return f"label_values(job:wattledger_energy_kwh:total{{{matchers}}}, {label})"
+
+    return [
+        dashboard.TextBoxVariable("job_id").label("Job ID").default_value(""),
+        lookup("job_cluster", "Cluster", values("cluster", 'job_id="$job_id"')),
+        lookup("job_scheduler", "Scheduler", values("scheduler", 'job_id="$job_id", cluster="$job_cluster"')),
+        lookup("name", "Job", values("job_name", THIS)).hide(m.VariableHide.HIDE_VARIABLE),
+    ]
+
+
+def _whole(accounts: str) -> str:
+    return so_far(accounts, THIS, JOB)
+
+
+def _summary() -> table.Panel:
+    seen = f"max by ({JOB}) (max_over_time(timestamp({CARBON})[{RANGE}s:]))"
+    start = f"min by ({JOB}) (min_over_time(timestamp({CARBON})[{RANGE}s:]))"
+    zoom = "&from=${__data.fields.From.numeric}&to=${__data.fields.To.numeric}"
+    return rows(
+        About(
+            "Whole job",
+            "Everything that the job used up to the end of the range. The opening balance is the part that "
+            "it used while Prometheus kept no books; it has no date, so no range counts it.",
+            CHOOSE,
+        ),
+        *job_columns("ID", "Team", "User"),
+        Column("Duration", _whole("seconds|opening_seconds"), p.ELAPSED),
+        Column("Energy", _whole("kwh|opening_kwh"), p.ENERGY),
+        Column("Carbon", f"{_whole('grams|opening_grams')} / 1000", p.CARBON),
+        Column("Modelled", f"{_whole('modelled_kwh')} / {_whole('kwh')}", p.SHARE, missing="0%"),
+        Column("Opening balance", _whole("opening_kwh"), p.ENERGY, missing="none"),
+        Column(
+            "Graphs",
+            f"{_whole('kwh')} ^ 0",
+            p.COUNT,
+            link=("Zoom to this run", job_address(keep_range=False) + zoom),
+            words={"1": ("Zoom to this run", p.ENERGY.colour)},
+        ),
+        Column("From", f"({start} - 900) * 1000", p.DATE, hidden=True),
+        Column("To", f"({seen} + 300) * 1000", p.DATE, hidden=True),
+        sort="Energy",
+    )
+
+
+def _power(by: str, colours: dict[str, str] | None = None) -> timeseries.Panel:
+    joules = 'wattledger_job_energy_joules_total{job_id="$job_id", scheduler="$job_scheduler"}'
+    watts = own(f"rate({joules}[$__rate_interval])", "cluster", "node")
+    about = About(f"Power by {by}", f"The rate of the job's energy counters, summed by {by}.", TOO_SHORT)
+    series = {f"{{{{{by}}}}}": f"sum by ({by}) ({watts} and on (cluster) {CARBON})"}
+    return p.graph(about, p.POWER, series, colours, stacked=True).interval("1m")
+
+
+def _runs() -> table.Panel:
+    def whole(accounts: str) -> str:
+        return so_far(accounts, 'job_name="$name", scheduler="$job_scheduler"', RUN, "30d")
+
+    kwh, grams = whole("kwh|opening_kwh"), whole("grams|opening_grams")
+    return rows(
+        About(
+            "Runs of the same name",
+            "The whole of each job with this name in the 30 days up to the end of the range.",
+            NOT_HERE,
+        ),
+        *job_columns("ID", "User"),
+        Column("Started", "started", p.DATE),
+        Column("Duration", whole("seconds|opening_seconds"), p.ELAPSED),
+        Column("Energy", kwh, p.ENERGY, bar=True, width=260),
+        Column("Carbon", f"{grams} / 1000", p.CARBON, bar=True, width=280),
+        Column("Per kWh", f"{grams} / {kwh}", p.INTENSITY),
+        Column("Idle", f"{whole('idle_kwh')} / {whole('kwh')}", p.SHARE, 70, missing="0%"),
+        sort="Started",
+    )
+
+
+def build() -> m.Dashboard:
+    duration = About(
+        "Time in range", "The time in the range from the job's first start to its last end.", NOT_HERE
+    )
+    intensity = About(
+        "Grid intensity during the run",
+        "The intensity in force in the job's zone, before PUE. Dataflow is priced by its own minutes, "
+        "which are about ten minutes earlier.",
+        TOO_SHORT,
+    )
+    cumulative = About("Cumulative carbon", "The job's carbon so far, with any opening balance.", TOO_SHORT)
+    zones = "avg by (grid_zone) (zone:wattledger_intensity_grams_per_kwh:avg)"
+    during = {"{{grid_zone}}": f"{zones} and on (grid_zone) {CARBON}"}
+    areas = [
+        p.graph(intensity, p.INTENSITY, during).color_scheme(p.plain(p.INTENSITY.colour)),
+        p.graph(cumulative, p.CARBON, {"Carbon": f"sum({CARBON}) / 1000"}),
+    ]
+    for area in areas:
+        area.fill_opacity(30).gradient_mode(c.GraphGradientMode.OPACITY)
+    return board(
+        "job",
+        "What one job used and when, beside other runs of the same name.",
+        (),
+        (4, [(24, _summary())]),
+        (
+            4,
+            [
+                (5, totals.energy(BOOKS, NOT_HERE).title("Energy in range")),
+                (5, totals.carbon(BOOKS, NOT_HERE).title("Carbon in range")),
+                (5, totals.cost(BOOKS).title("Cost in range")),
+                (5, p.tile(duration, p.ELAPSED, BOOKS.total("seconds"))),
+                (4, totals.idle_share(BOOKS, NOT_HERE)),
+            ],
+        ),
+        (7, [(12, _power("component", p.COMPONENTS)), (12, _power("node"))]),
+        (7, [(12, area) for area in areas]),
+        (9, [(24, _runs())]),
+        variables=_variables(),
+    )

@@ -1,0 +1,69 @@
+"""Jobs: every job that used energy in the range."""
+
+from grafana_foundation_sdk.builders import bargauge, table
+from grafana_foundation_sdk.models import dashboard as m
+
+from dashboards.source import panels as p
+from dashboards.source import totals
+from dashboards.source.board import NOTHING_BOOKED, board, job_columns
+from dashboards.source.panels import About
+from dashboards.source.queries import FILTERS, JOBS, RUN, Books, so_far
+from dashboards.source.tables import Column, rows
+
+BOOKS = Books("job", JOBS)
+WITHOUT_NODES = Books("job", f'scheduler!="node", {JOBS}')
+
+
+def _largest(title: str, label: str) -> bargauge.Panel:
+    about = About(
+        f"Carbon by {title}",
+        f"The five {title}s with the most carbon booked in the range, over all their jobs.",
+        "No job used energy in this range",
+    )
+    panel = p.bars(about, p.CARBON, {f"{{{{{label}}}}}": f"sort_desc(topk(5, {WITHOUT_NODES.kg(label)}))"})
+    return panel.display_name(f"${{__field.labels.{label}}}")  # Or Grafana leaves a lone bar unnamed.
+
+
+def _table() -> table.Panel:
+    whole = f"{so_far('kwh|opening_kwh', JOBS, RUN)} and {BOOKS.kwh(RUN)}"
+    return rows(
+        About(
+            "Jobs",
+            "What was booked to each job in the range, over all its nodes. Whole job adds what it used "
+            "before the range, with any opening balance. Energy that no job used is listed by node.",
+            NOTHING_BOOKED,
+        ),
+        *job_columns("ID", "Team", "User", "Scheduler", "Cluster"),
+        Column("Started", "started", p.DATE, width=120),
+        Column("Duration", BOOKS.total("seconds", RUN), p.ELAPSED, width=100),
+        Column("Energy", BOOKS.kwh(RUN), p.ENERGY, width=100),
+        Column("Carbon", BOOKS.kg(RUN), p.CARBON, bar=True, width=250),
+        Column("Idle", BOOKS.idle_share(RUN), p.SHARE, width=70, missing="0%", levels=totals.WASTEFUL),
+        Column("Whole job", whole, p.ENERGY, width=100),
+        sort="Carbon",
+    )
+
+
+def build() -> m.Dashboard:
+    count = About("Jobs run", "Jobs that used energy in the range, finished ones too.", totals.NONE_BOOKED)
+    return board(
+        "jobs",
+        "Every job in the range, with its duration, energy, carbon and idle share.",
+        FILTERS,
+        (
+            6,
+            [
+                (
+                    4,
+                    [
+                        (3, totals.energy(BOOKS)),
+                        (3, p.tile(count, p.COUNT, f"count({WITHOUT_NODES.kwh(RUN)})")),
+                    ],
+                ),
+                (4, [(3, totals.carbon(BOOKS)), (3, totals.idle_share(BOOKS))]),
+                (8, _largest("job name", "job_name")),
+                (8, _largest("user", "user")),
+            ],
+        ),
+        (18, [(24, _table())]),
+    )

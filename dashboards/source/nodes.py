@@ -1,0 +1,169 @@
+"""Nodes and GPUs: the hardware at the end of the range, straight from the exporters."""
+
+from grafana_foundation_sdk.builders import table, timeseries
+from grafana_foundation_sdk.models import dashboard as m
+
+from dashboards.source import panels as p
+from dashboards.source.board import address, board, choice, job_columns
+from dashboards.source.panels import About
+from dashboards.source.queries import JOB, own
+from dashboards.source.tables import Column, cell, rows
+
+NODE = "cluster, node"
+DEVICE = f"{NODE}, component, device"
+
+
+def _here(name: str, form: str = "{}") -> str:
+    """The chosen nodes' series, each put into `form`. If the scrape adds `cluster`, ours is renamed."""
+    places = (
+        'cluster=~"$cluster", exported_cluster=""',
+        'exported_cluster=~"$cluster", exported_cluster!=""',
+    )
+    plain, renamed = (form.format(f'wattledger_{name}{{node=~"$node", {place}}}') for place in places)
+    return f"({plain} or {own(renamed, 'cluster')})"
+
+
+POWER = _here("device_power_watts")
+BASELINE = _here("device_idle_power_watts")
+UP = _here("source_up")
+INFO = _here("node_info")
+UNUSED_SECONDS = 900
+UNUSED = f"({own(_here('gpu_reserved_unused_seconds'), 'team', 'user')} >= {UNUSED_SECONDS})"
+SILENT = "No node exporter is reporting"
+
+
+def _power() -> timeseries.Panel:
+    about = About(
+        "Power against the idle baseline",
+        "The power of the chosen nodes' devices, and the sum of their idle baselines.",
+        SILENT,
+    )
+    series = {"{{component}}": f"sum by (component) ({POWER})", "idle baseline": f"sum({BASELINE})"}
+    return p.dashed(p.graph(about, p.POWER, series, p.COMPONENTS, stacked=True), "idle baseline")
+
+
+def _nodes() -> table.Panel:
+    info = f"max by ({NODE}, covers) ({INFO})"
+
+    def each(promql: str) -> str:
+        return f"{info} * on ({NODE}) group_left () sum by ({NODE}) ({promql})"
+
+    return rows(
+        About(
+            "Nodes",
+            "Each node's power now, and what that figure covers. Only a platform meter sees fans, power "
+            "supplies, disks and network.",
+            SILENT,
+        ),
+        Column("Node", "node", width=110, link=("Only this node", address("nodes", node=cell("Node")))),
+        Column("Figure covers", "covers"),
+        Column("Power", each(POWER), p.POWER, bar=True, width=190),
+        Column("Baseline", each(BASELINE), p.POWER, width=90),
+        Column("Down", each(f"1 - {UP}"), p.COUNT, 70, words={"0": ("none", p.GOOD)}, levels=((1, p.BAD),)),
+        sort="Power",
+    )
+
+
+def _unused() -> table.Panel:
+    hold = f"{JOB}, node, device"
+    gpus = f"max by (node, device) ({POWER})"
+    return rows(
+        About(
+            "GPUs reserved and unused",
+            f"GPUs that a job holds and has not used for {UNUSED_SECONDS // 60} minutes or more. "
+            "The job pays their idle energy.",
+            "Every reserved GPU is in use",
+        ),
+        *job_columns("User"),
+        Column("Node", "node", width=110),
+        Column("GPU", "device"),
+        Column("Unused for", f"max by ({hold}) {UNUSED}", p.DURATION, 110, levels=((3600, p.WARN),)),
+        Column(
+            "Draws", f"max by ({hold}) {UNUSED} ^ 0 * on (node, device) group_left () {gpus}", p.POWER, 80
+        ),
+        sort="Unused for",
+    )
+
+
+def _health() -> table.Panel:
+    source = f"{NODE}, source"
+    rejected = _here("rejected_readings_total", "increase({}[1h])")
+    return rows(
+        About(
+            "Meter health",
+            "Each meter, scheduler and API that should work, with the impossible readings that it gave in "
+            "the last hour. `wattledger doctor` on the node gives the remedy.",
+            SILENT,
+        ),
+        Column("Node", "node"),
+        Column("Source", "source"),
+        Column(
+            "State", f"min by ({source}) ({UP})", p.COUNT, words={"0": ("down", p.BAD), "1": ("up", p.GOOD)}
+        ),
+        Column("Rejected", f"sum by ({source}) ({rejected})", p.COUNT, missing="0", levels=((1, p.WARN),)),
+        sort="State",
+        descending=False,
+    )
+
+
+def _devices() -> table.Panel:
+    power, baseline = (f"max by ({DEVICE}) ({metric})" for metric in (POWER, BASELINE))
+    counted = _here("device_energy_joules_total", "rate({}[$__rate_interval])")
+    # A device has a counter for each method that it has used: the one that grows is in force.
+    meter = f'label_replace(topk by ({DEVICE}) (1, {counted}), "meter", "$1", "method", "(.+)")'
+    busy = f"max by ({NODE}, device) {_here('gpu_utilisation_ratio')}"
+    labelled = f"{power} * on ({DEVICE}) group_left (meter) {meter} ^ 0 or on ({DEVICE}) {power}"
+    return rows(
+        About(
+            "Devices",
+            "Each device's power now against its idle baseline, and how each of the two was got.",
+            SILENT,
+        ),
+        Column("Node", "node"),
+        Column("Component", "component"),
+        Column("Device", "device", width=330),
+        Column("Meter", "meter", words={"modelled": ("modelled", p.WARN)}),
+        Column("Baseline is", "method", words={"default": ("default", p.WARN)}),
+        Column("Power", labelled, p.POWER, bar=True, width=260),
+        Column("Baseline", f"max by ({DEVICE}, method) ({BASELINE})", p.POWER),
+        Column("Above baseline", f"clamp_min({power} - {baseline}, 0)", p.POWER),
+        Column("GPU busy", f"{power} ^ 0 * on ({NODE}, device) group_left () {busy}", p.SHARE),
+        sort="Power",
+    ).interval("1m")
+
+
+def build() -> m.Dashboard:
+    def count(promql: str) -> str:
+        return f"count({promql}) or 0 * count({INFO})"
+
+    gpu_power = f'{POWER} and on (component) label_replace(vector(1), "component", "gpu", "", "")'
+    silent = "No exporter"
+    nodes = About("Nodes reporting", "Node exporters that answer at the end of the range.", silent)
+    power = About("Power now", "The sum of every device's power over its last tick.", silent)
+    baseline = About("Idle baseline", "What these devices draw when they do nothing.", silent)
+    gpus = About("GPUs", "GPUs that give a power reading.", silent)
+    unused = About(
+        "Reserved, unused", f"GPUs held and unused for {UNUSED_SECONDS // 60} minutes or more.", silent
+    )
+    down = About("Sources down", "Meters, schedulers and APIs that should work and do not.", silent)
+    return board(
+        "nodes",
+        "Each device against its idle baseline, GPUs that are reserved and unused, and the meters' health.",
+        ["cluster"],
+        (
+            4,
+            [
+                (4, p.tile(power, p.POWER, f"sum({POWER})")),
+                (4, p.tile(baseline, p.Quantity(p.POWER.unit, p.SHARE.colour), f"sum({BASELINE})")),
+                (4, p.tile(nodes, p.COUNT, f"count(count by ({NODE}) ({INFO}))")),
+                (4, p.tile(gpus, p.COUNT, count(gpu_power))),
+                (4, p.tile(unused, p.COUNT, count(f"count by (node, device) {UNUSED}"), alarm=p.WARN)),
+                (4, p.tile(down, p.COUNT, count(f"{UP} == 0"), alarm=p.BAD)),
+            ],
+        ),
+        (9, [(12, _power()), (12, _nodes())]),
+        (6, [(15, _unused()), (9, _health())]),
+        (12, [(24, _devices())]),
+        variables=[choice("node", "Node", "wattledger_node_info")],
+        since="now-24h",
+    )

@@ -1,0 +1,200 @@
+"""Overview: the site at a glance. It reads the groups' books, whose size does not grow with the jobs."""
+
+from grafana_foundation_sdk.builders import bargauge, table, timeseries
+from grafana_foundation_sdk.models import common as c
+from grafana_foundation_sdk.models import dashboard as m
+
+from dashboards.source import panels as p
+from dashboards.source import totals
+from dashboards.source.board import NOTHING_BOOKED, address, board, job_columns, lookup, several
+from dashboards.source.panels import About
+from dashboards.source.queries import GROUP_FILTERS, GROUPS, JOB, RANGE, Books, matching
+from dashboards.source.tables import Column, cell, rows
+from wattledger.booked import booked
+
+BOOKS = Books("group", GROUPS)
+WATTS = f"group:wattledger_power_watts:rate{{{GROUPS}}}"
+NO_TEAM = {"none": p.MUTED}
+SILENT = "No exporter is reporting"
+
+
+def _carbon_per_day() -> timeseries.Panel:
+    about = About(
+        "Carbon per day",
+        "Carbon booked in each calendar day that the range touches, by team. Today's bar is still growing.",
+        NOTHING_BOOKED,
+    )
+    daily = f"sum by (team) {booked('group', 'grams', 86400, GROUPS, ahead=True)} / 1000"
+    panel = p.graph(about, p.CARBON, {"{{team}}": daily}, NO_TEAM, stacked=True).interval("1d")
+    panel.draw_style(c.GraphDrawStyle.BARS).bar_alignment(c.BarAlignment.AFTER).bar_width_factor(0.85)
+    return panel.fill_opacity(75).line_width(0)
+
+
+def _teams() -> table.Panel:
+    return rows(
+        About(
+            "Teams",
+            "What was booked to each team in the range. Idle nodes and system work belong to no team.",
+            NOTHING_BOOKED,
+        ),
+        Column("Team", "team", width=110, link=("This team's jobs", address("jobs", team=cell("Team")))),
+        Column("Energy", BOOKS.kwh("team"), p.ENERGY, width=100),
+        Column("Carbon", BOOKS.kg("team"), p.CARBON, bar=True),
+        Column("Idle", BOOKS.idle_share("team"), p.SHARE, width=70, missing="0%", levels=totals.WASTEFUL),
+        sort="Carbon",
+    )
+
+
+# Reading every job's book would be slow, so a hidden variable first finds the jobs that may be on top.
+_CANDIDATES = (
+    f"topk(30, max_over_time(top:wattledger_carbon_grams:total{{{GROUPS}}}[2h])"
+    f" or max_over_time(top:wattledger_carbon_grams:hourly{{{GROUPS}}}[{RANGE}s]))"
+    f' or topk(10, job:wattledger_carbon_grams:rate{{scheduler!="node", {GROUPS}}})'
+)
+
+
+def _top_jobs() -> table.Panel:
+    books = Books("job", f'job_id=~"$candidates", scheduler!="node", {GROUPS}')
+    top = f"topk(8, {books.kg(JOB)})"
+    return rows(
+        About(
+            "Top jobs",
+            "Carbon booked in the range, among jobs that have been one of their team's ten largest or draw "
+            "the most now. The Jobs dashboard lists every job.",
+            "No job used energy in this range",
+        ),
+        *job_columns("ID", "Team", "User"),
+        Column("Energy", f"{books.kwh(JOB)} and {top}", p.ENERGY, width=100),
+        Column("Carbon", top, p.CARBON, bar=True, width=260),
+        sort="Carbon",
+    )
+
+
+def _shares(parts: dict[str, str], whole: str) -> dict[str, str]:
+    return {name: f"({part} or vector(0)) / {whole}" for name, part in parts.items()}
+
+
+def _energy_origin() -> bargauge.Panel:
+    modelled = f"({BOOKS.total('modelled_kwh')} or vector(0)) / {BOOKS.kwh()}"
+    opened = "site:wattledger_opened_time_seconds:max"
+    # Books that opened late, or whose start retention has removed, cover only a part of the range.
+    now_open = f"max(last_over_time({opened}[{RANGE}s]))"
+    oldest = f"min(min_over_time(timestamp({opened})[{RANGE}s:]))"
+    covered = (
+        f"({now_open} == max(last_over_time({opened}[6h] offset {RANGE}s))) ^ 0"
+        f" or clamp_max((time() - ({now_open} > {oldest} or {oldest})) / {RANGE}, 1)"
+    )
+    return p.bars(
+        About(
+            "How energy was counted",
+            "The shares of the energy that came from hardware meters and from a power model, and how much of "
+            "the range Prometheus has books for. Below 100%, every total here is partial.",
+            NOTHING_BOOKED,
+        ),
+        p.SHARE,
+        {"Measured": f"1 - {modelled}", "Modelled": modelled, "Range covered": covered},
+        {"Measured": p.GOOD, "Modelled": p.WARN, "Range covered": p.ENERGY.colour},
+    )
+
+
+def _carbon_origin() -> bargauge.Panel:
+    bases = {
+        "Live intensity": ("live", p.GOOD),
+        "Fixed figure": ("fixed", p.ENERGY.colour),
+        "Yearly mean": ("yearly", p.INTENSITY.colour),
+        "World guess": ("guess", p.BAD),
+    }
+    by_basis = BOOKS.total("grams", "basis")
+    parts = {
+        name: f'sum({by_basis} and label_replace(vector(1), "basis", "{basis}", "", ""))'
+        for name, (basis, _) in bases.items()
+    }
+    return p.bars(
+        About(
+            "How carbon was priced",
+            "The carbon's shares, by the source of its intensity. A guess means that no grid zone is set.",
+            NOTHING_BOOKED,
+        ),
+        p.SHARE,
+        _shares(parts, BOOKS.total("grams")),
+        {name: colour for name, (_, colour) in bases.items()},
+    )
+
+
+def _coverage() -> table.Panel:
+    return rows(
+        About(
+            "What the figures cover",
+            "What the meters of each node count. Only a platform meter sees fans, power supplies and disks.",
+            SILENT,
+        ),
+        Column("Covers", "covers", link=("Nodes and GPUs", address("nodes"))),
+        Column("Nodes", "count by (covers) (wattledger_node_info)", p.COUNT, width=80),
+        sort="Nodes",
+    )
+
+
+def build() -> m.Dashboard:
+    power_now = About("Power now", "Metered power over the last three minutes of the range.", "No exporter")
+    mean = About(
+        "Carbon per kWh", "Carbon ÷ energy in the range: the grid's intensity, with PUE.", totals.NONE_BOOKED
+    )
+    power = About("Power by team", "Metered power at each moment, as it was attributed to teams.", SILENT)
+    intensity = About(
+        "Grid intensity",
+        "Each zone's intensity in force, before PUE: live where there is a provider, else fixed or yearly.",
+        SILENT,
+    )
+    use = About(
+        "Active and idle energy",
+        "Idle is each device's baseline, whether a job had reserved it or nobody had. The rest is active.",
+        NOTHING_BOOKED,
+    )
+    zones = f"zone:wattledger_intensity_grams_per_kwh:avg{{{matching('grid_zone')}}}"
+    by_zone = {"{{grid_zone}}": f"avg by (grid_zone) ({zones})"}
+    idle = f"({BOOKS.total('idle_kwh')} or vector(0))"
+    unreserved = Books("group", f'scheduler="node", {GROUPS}').total("idle_kwh")
+    uses = {
+        "Active": f"{BOOKS.kwh()} - {idle}",
+        "Idle in jobs": f"0 * {BOOKS.kwh()} + {idle} - ({unreserved} or vector(0))",
+        "Idle, no job": f"{unreserved} or 0 * {BOOKS.kwh()}",
+    }
+    candidates = several(lookup("candidates", "Candidates", f"query_result({_CANDIDATES})"))
+    candidates.regex(r'/job_id="(.*?)", job_name=/').hide(m.VariableHide.HIDE_VARIABLE)
+    return board(
+        "overview",
+        "Energy, carbon and cost of the whole site, and who used it.",
+        GROUP_FILTERS,
+        (
+            4,
+            [
+                (4, totals.energy(BOOKS)),
+                (4, totals.carbon(BOOKS)),
+                (4, totals.cost(BOOKS)),
+                (4, p.tile(power_now, p.POWER, f"sum({WATTS})")),
+                (4, p.tile(mean, p.INTENSITY, f"{BOOKS.total('grams')} / {BOOKS.kwh()}")),
+                (4, totals.idle_share(BOOKS)),
+            ],
+        ),
+        (
+            8,
+            [
+                (
+                    14,
+                    p.graph(power, p.POWER, {"{{team}}": f"sum by (team) ({WATTS})"}, NO_TEAM, stacked=True),
+                ),
+                (10, _carbon_per_day()),
+            ],
+        ),
+        (10, [(14, _top_jobs()), (10, _teams())]),
+        (
+            5,
+            [
+                (8, p.bars(use, p.ENERGY, uses, {"Idle in jobs": p.WARN, "Idle, no job": p.MUTED})),
+                (8, _energy_origin()),
+                (8, _carbon_origin()),
+            ],
+        ),
+        (7, [(16, p.graph(intensity, p.INTENSITY, by_zone)), (8, _coverage())]),
+        variables=[candidates],
+    )

@@ -1,0 +1,68 @@
+"""PromQL that several dashboards share."""
+
+from wattledger.booked import Book, booked
+
+RANGE = "${__range_s}"
+JOB = "cluster, scheduler, job_id, job_name, team, user"
+RUN = f"{JOB}, started"
+"""`started` tells two jobs apart when a scheduler uses an id again."""
+
+FILTERS = {
+    "cluster": "Cluster",
+    "scheduler": "Scheduler",
+    "grid_zone": "Zone",
+    "team": "Team",
+    "user": "User",
+    "job_name": "Job",
+}
+"""Each filter is named after its label, and narrows the choices of those after it."""
+
+
+def matching(*labels: str) -> str:
+    return ", ".join(f'{label}=~"${label}"' for label in labels)
+
+
+GROUP_FILTERS = [label for label in FILTERS if label != "job_name"]
+GROUPS = matching(*GROUP_FILTERS)
+JOBS = matching(*FILTERS)
+
+
+class Books:
+    """What was booked to the jobs that `matchers` select, in the dashboard's range."""
+
+    def __init__(self, book: Book, matchers: str) -> None:
+        self._book: Book = book
+        self._matchers = matchers
+
+    def total(self, account: str, by: str = "") -> str:
+        return f"sum by ({by}) {booked(self._book, account, RANGE, self._matchers)}"
+
+    def kwh(self, by: str = "") -> str:
+        return self.total("kwh", by)
+
+    def kg(self, by: str = "") -> str:
+        return f"{self.total('grams', by)} / 1000"
+
+    def idle_share(self, by: str = "") -> str:
+        return f"{self.total('idle_kwh', by)} / {self.kwh(by)}"
+
+    def cost(self) -> str:
+        place = "cluster, grid_zone"
+        prices = f"last_over_time(zone:wattledger_price_per_kwh:avg[{RANGE}s])"
+        return f"sum by (currency) ({prices} * on ({place}) group_left () {self.kwh(place)})"
+
+
+def so_far(accounts: str, matchers: str, by: str, window: str = f"{RANGE}s") -> str:
+    """Jobs' whole books up to the end of the range, however early they began."""
+    selector = f'{{account=~"{accounts}", {matchers}}}'
+    return (
+        f"sum by ({by}) (last_over_time(job:wattledger_booked:total{selector}[6h])"
+        f" or last_over_time(job:wattledger_booked:hourly{selector}[{window}]))"
+    )
+
+
+def own(promql: str, *labels: str) -> str:
+    """Takes back the exporter's labels, where the scrape added its own of the same names."""
+    for label in labels:
+        promql = f'label_replace({promql}, "{label}", "$1", "exported_{label}", "(.+)")'
+    return promql

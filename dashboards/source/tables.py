@@ -1,0 +1,91 @@
+"""Tables: one row for each set of labels, and one query for each column of figures."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from grafana_foundation_sdk.builders import common, table
+from grafana_foundation_sdk.models import dashboard as m
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
+
+from dashboards.source.panels import About, Quantity, described, plain, properties, query, steps
+
+TEXT = Quantity("string", "text")
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    source: str
+    """A label's name, or the query of a figure."""
+    quantity: Quantity = TEXT
+    width: int | None = None
+    link: tuple[str, str] | None = None
+    """Its title and address."""
+    bar: bool = False
+    hidden: bool = False
+    missing: str = "–"
+    words: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """The text and colour that stand for a value."""
+    levels: tuple[tuple[float, str], ...] = ()
+    """The colour from each value upwards."""
+
+    @property
+    def is_label(self) -> bool:
+        return self.source.isidentifier()
+
+
+def cell(title: str) -> str:
+    """The clicked row's text in this column, for a link."""
+    return f'${{__data.fields["{title}"]:percentencode}}'
+
+
+def rows(about: About, *columns: Column, sort: str, descending: bool = True) -> table.Panel:
+    panel = described(table.Panel(), about, TEXT)
+    fields = {c.source if c.is_label else f"Value #{c.title}": c.title for c in columns}
+    figures = [column for column in columns if not column.is_label]
+    if len(figures) == 1:  # Grafana numbers the value only when there are several queries.
+        fields = {name.partition(" #")[0]: title for name, title in fields.items()}
+    for column in figures:
+        panel.with_target(query(column.title, column.source).instant().format(PromQueryFormat.TABLE))
+    transformations: dict[str, dict[str, Any]] = {
+        "merge": {},
+        "filterFieldsByName": {"include": {"names": list(fields)}},
+        "organize": {"indexByName": {name: i for i, name in enumerate(fields)}, "renameByName": fields},
+    }
+    if "started" in fields:
+        date = {"targetField": "started", "destinationType": "time", "dateFormat": "X"}
+        transformations = {"merge": {}, "convertFieldType": {"conversions": [date]}} | transformations
+    for name, options in transformations.items():
+        panel.with_transformation(m.DataTransformerConfig(id_val=name, options=options))
+    for column in columns:
+        panel.override_by_name(column.title, _style(column))
+    return panel.min_width(70).sort_by([common.TableSortByFieldState().display_name(sort).desc(descending)])
+
+
+def _style(column: Column) -> list[m.DynamicConfigValue]:
+    quantity = column.quantity
+    words = {value: {"text": text, "color": colour} for value, (text, colour) in column.words.items()}
+    look = None
+    if column.bar:
+        look = {"type": "gauge", "mode": "basic", "valueDisplayMode": "text"}
+    elif column.levels or (words and not column.link):
+        look = {"type": "color-text"}
+    base = quantity.colour if column.bar else "text"
+    return properties(
+        unit=quantity.unit,
+        decimals=quantity.decimals,
+        noValue=column.missing,
+        color={"mode": "thresholds"} if column.levels else plain(base).build(),
+        thresholds=steps(base, *column.levels).build() if column.levels else None,
+        mappings=[{"type": "value", "options": words}] if words else None,
+        links=column.link and [{"title": column.link[0], "url": column.link[1]}],
+        min=0 if column.bar else None,
+        max=1 if column.bar and quantity.unit == "percentunit" else None,
+        fieldMinMax=column.bar or None,
+        custom__cellOptions=look,
+        custom__width=column.width,
+        # Grafana 12.2 renamed this setting.
+        custom__hidden=column.hidden or None,
+        custom__hideFrom={"viz": True} if column.hidden else None,
+    )

@@ -1,0 +1,35 @@
+"""The totals that several dashboards show, so that they show them alike."""
+
+from grafana_foundation_sdk.builders import stat
+
+from dashboards.source import panels as p
+from dashboards.source.panels import About
+from dashboards.source.queries import Books
+
+NONE_BOOKED = "None booked"
+WASTEFUL = ((0.6, p.WARN),)
+"""The idle share from which a table marks a row."""
+
+
+def energy(books: Books, empty: str = NONE_BOOKED) -> stat.Panel:
+    about = About("Energy", "Metered energy that was booked in the range, before PUE.", empty)
+    return p.tile(about, p.ENERGY, books.kwh())
+
+
+def carbon(books: Books, empty: str = NONE_BOOKED) -> stat.Panel:
+    about = About("Carbon", "Energy in the range × PUE × the grid's intensity at the time of use.", empty)
+    return p.tile(about, p.CARBON, books.kg())
+
+
+def cost(books: Books) -> stat.Panel:
+    about = About(
+        "Cost",
+        "Energy in the range × PUE × the latest `price` in the config. Zones without one are left out.",
+        "None priced",
+    )
+    return p.tile(about, p.MONEY, books.cost(), caption="{{currency}}")
+
+
+def idle_share(books: Books, empty: str = NONE_BOOKED) -> stat.Panel:
+    about = About("Idle share", "The part of the range's energy that was the devices' idle baseline.", empty)
+    return p.tile(about, p.SHARE, f"({books.total('idle_kwh')} or vector(0)) / {books.kwh()}")
