@@ -9,6 +9,7 @@ from msgspec import Struct
 from wattledger import units
 from wattledger.collector import metrics
 from wattledger.collector.loop import Context, Loop, Step
+from wattledger.errors import UserError
 from wattledger.grid.feed import Feed
 from wattledger.serve import page
 from wattledger.serve.exposition import Metric, Sample, labels
@@ -19,6 +20,8 @@ log = logging.getLogger("wattledger")
 
 
 def loops(context: Context) -> list[Loop]:
+    if not context.config.dataflow.projects and not all(feed.timelines for feed in context.feeds):
+        raise UserError("grid: the provider has no zone to follow; set `zone`, `cloud_region` or `zones`")
     return [IntensityLoop(feed, index, context) for index, feed in enumerate(context.feeds)]
 
 

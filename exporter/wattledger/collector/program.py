@@ -9,8 +9,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
 
-from msgspec.structs import replace
-
 from wattledger.collector import intensity
 from wattledger.collector.budgets import loop as budgets
 from wattledger.collector.dataflow import loop as dataflow
@@ -18,6 +16,7 @@ from wattledger.collector.loop import Context, Loop, Step
 from wattledger.collector.metrics import RELOAD_SUCCESSFUL
 from wattledger.collector.runner import Runner
 from wattledger.config import Config, load_config
+from wattledger.config.prometheus import with_url
 from wattledger.errors import UserError
 from wattledger.grid.providers import open_feeds
 from wattledger.health import HealthLog
@@ -136,16 +135,6 @@ def _page(steps: Sequence[Step], health: Sequence[Health], reload_fault: str) ->
     return page.page("collector", *sections, page.sources(health))
 
 
-def _config(path: Path | None, prometheus_url: str | None) -> Config:
-    config = load_config(path)
-    if prometheus_url:
-        try:
-            return replace(config, prometheus=replace(config.prometheus, url=prometheus_url))
-        except ValueError as error:
-            raise UserError(f"--prometheus.url: {error}") from None
-    return config
-
-
 def _claim(state_dir: Path) -> IO[str]:
     try:
         state_dir.mkdir(parents=True, exist_ok=True)
@@ -172,7 +161,9 @@ def run(
 ) -> None:
     start_logging()
     signals = Signals()
-    collector = Collector(lambda: _config(config_file, prometheus_url), state_dir, interval, Clock())
+    collector = Collector(
+        lambda: with_url(load_config(config_file), prometheus_url), state_dir, interval, Clock()
+    )
     with _claim(state_dir):
         server = Server(address, collector.site, Security(web_config_file))
         collector.start()

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -11,7 +12,7 @@ from msgspec import Meta, Struct
 from wattledger.config.grid import ProviderConfig
 from wattledger.errors import UserError
 from wattledger.grid.api import Api, Clock, utc_text
-from wattledger.grid.provider import Grams, ProviderError
+from wattledger.grid.provider import Grams, ProviderError, TooSoon
 from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, Span
 
 TOKEN_VARIABLE = "WATTLEDGER_GRID_TOKEN"
@@ -56,21 +57,24 @@ class ElectricityMaps:
         return zone != "world"
 
     def recent(self, zone: str, now: float) -> list[Span]:
-        if now >= self._latest_only_until:
-            try:
-                return self._spans(zone, self._get("history", _Range, zone=zone))
-            except ProviderError as error:
-                if error.status not in _REFUSED:
-                    raise
-        # Some plans have no history.
-        latest = self._get("latest", _Point, zone=zone)
-        if now >= self._latest_only_until:
-            self._latest_only_until = now + 6 * HOUR_SECONDS
-        return self._spans(zone, _Range(data=[latest]))
+        if now < self._latest_only_until:
+            return self._latest(zone)
+        try:
+            return self._spans(zone, self._get("history", _Range, zone=zone))
+        except ProviderError as error:
+            if error.status in _REFUSED:  # some plans have no history
+                with suppress(TooSoon):
+                    spans = self._latest(zone)
+                    self._latest_only_until = now + 6 * HOUR_SECONDS
+                    return spans
+            raise
 
     def between(self, zone: str, start: float, end: float) -> list[Span]:
         first, last = (utc_text(moment, "%Y-%m-%dT%H:00:00Z") for moment in (start, end + HOUR_SECONDS))
         return self._spans(zone, self._get("past-range", _Range, zone=zone, start=first, end=last))
+
+    def _latest(self, zone: str) -> list[Span]:
+        return self._spans(zone, _Range(data=[self._get("latest", _Point, zone=zone)]))
 
     def _get(self, path: str, shape: type[T], **query: str) -> T:
         # Without disableCallerLookup, a place that it cannot resolve gets the caller's own zone.

@@ -46,7 +46,7 @@ class Feed:
     def inherit(self, earlier: "Feed") -> None:
         """Keep what was fetched before a reload, in case the provider is down now."""
         for zone, timeline in earlier.timelines.items():
-            if self.serves(zone):
+            if zone in self._zones:
                 self._zones[zone] = _Zone(timeline)
 
     def refresh(self) -> float:

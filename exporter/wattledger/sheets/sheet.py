@@ -3,8 +3,9 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
+from unicodedata import normalize
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
@@ -75,11 +76,10 @@ def read_sheet(path: Path, columns: Sequence[Column]) -> Sheet:
         rows = [row for row in _rows(lines, separator) if row[0] > skip and row[1] != header]
     except csv.Error as error:
         raise UserError(f"{path}: {error}") from None
-    # Totals and notes under the table have no time.
-    while rows and not re.search(r"\d[-/.:]\d|\d{5}", "".join(rows[-1][1][places["time"] :][:1])):
-        if not rows[-1][1][0][:1].isalpha() and any(rows[-1][1][1:]):
-            break
+    while rows and _is_note(rows[-1][1], places["time"]):
         rows.pop()
+    if rows and not any(re.match(r"\W*\d", cell) for cell in rows[0][1]):  # a line of units
+        header = [f"{title} {unit}" for title, unit in zip_longest(header, rows.pop(0)[1], fillvalue="")]
     if not rows:
         raise UserError(f"{path}: no rows of data")
     for line, cells in rows:
@@ -97,6 +97,12 @@ def read_sheet(path: Path, columns: Sequence[Column]) -> Sheet:
     )
 
 
+def _is_note(cells: Sequence[str], time_place: int) -> bool:
+    """A total or a remark under the table."""
+    time = "".join(cells[time_place : time_place + 1])
+    return cells[0][:1].isalpha() and (len(cells) == 1 or not re.search(r"\d", time))
+
+
 def _lines(path: Path) -> list[str]:
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -107,7 +113,7 @@ def _lines(path: Path) -> list[str]:
         raise UserError(f"{path}: past the limit of {MAX_BYTES >> 20} MiB or {MAX_ROWS:,} rows")
     if "\0" in text[:4096]:
         raise UserError(f"{path}: not UTF-8 text; save it as CSV UTF-8")
-    return ["\n" if line.startswith("#") else line + "\n" for line in text.split("\n")]
+    return ["\n" if line.startswith("#") else line + "\n" for line in normalize("NFKC", text).split("\n")]
 
 
 def _rows(lines: Sequence[str], separator: str) -> Iterator[_Row]:
@@ -121,7 +127,7 @@ def _rows(lines: Sequence[str], separator: str) -> Iterator[_Row]:
 
 
 def _words(heading: str) -> str:
-    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", heading[:200].replace("₂", "2"))
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", heading[:200])
     return " ".join(re.findall(r"[^\W_]+", spaced.lower()))
 
 

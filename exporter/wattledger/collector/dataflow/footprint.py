@@ -8,6 +8,7 @@ from wattledger import units
 from wattledger.collector.dataflow.prices import Price, Prices
 from wattledger.collector.dataflow.usage import MINUTE_SECONDS, Minute, Tally, Trace
 from wattledger.config.dataflow import Model
+from wattledger.grid.yearly import WORLD
 from wattledger.records import JOULES_PER_KWH, JobName, Tariff
 
 MODEL_NAMES: dict[Model, str] = {"boavizta": "Boavizta", "ccf": "Cloud Carbon Footprint"}
@@ -138,14 +139,13 @@ class Footprint:
         notes = {
             f"Workers' own records were missing for {tally.fallback_ratio:.1%} of the vCPU time, so "
             "job-level figures stand in for them.": tally.fallback_ratio,
-            "For some of it no utilisation was recorded either, and 50% was assumed.": self._assumed_utilisation,
+            "Where no utilisation was recorded, 50% was assumed.": self._assumed_utilisation,
             f"Workers' records cover {coverage or 0:.0%} of the vCPU time that Google billed, so the total "
             "may be too low.": tally.vcpu_seconds < 0.95 * tally.billed_vcpu_seconds,
             f"It began before this period: {self.earlier_vcpu_seconds / 3600:,.1f} vCPU-hours are not "
             "included.": self.earlier_vcpu_seconds,
-            "Its workers have GPUs, but no GPU power was recorded: their energy is missing.": self._unmetered_gpus,
-            f"Region {self.region} is not in our table, so its grid is a guess.": self.tariff.origin
-            == "guess",
+            "Its workers' GPUs reported no power, so their energy is missing.": self._unmetered_gpus,
+            f"Region {self.region} is not in our table, so its grid is a guess.": zone == WORLD.code,
             f"It mixes {' and '.join(bases)} intensities, which are not comparable.": len(bases) > 1,
             f"Some intensities could not be fetched ({fault}).": fault and tally.live_ratio < 1,
         }
@@ -153,7 +153,7 @@ class Footprint:
 
     def _source_words(self) -> str:
         words = {
-            f"{_DEFAULTS.get(source, f'{source} figures for that time')} (basis: {basis})": minutes
+            f"{_DEFAULTS.get(source, f'the {source} figure for that time')} (basis: {basis})": minutes
             for (source, basis), minutes in self.sources.most_common()
         }
         return " and ".join(

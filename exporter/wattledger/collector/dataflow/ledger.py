@@ -79,6 +79,7 @@ class Ledger:
         through = {project: end for project, end in marks.read_through.items() if project in projects}
         # One project can show another's jobs, so remember a job while any look-back could reach it.
         oldest = min(through.values(), default=0) - self._lookback_seconds - OVERLAP_SECONDS
+        oldest = max(oldest, max(through.values(), default=0) - RETENTION_SECONDS)
         marks.jobs = {
             job_id: mark
             for job_id, mark in marks.jobs.items()

@@ -41,9 +41,7 @@ SERIES = {
     "n4d": Series("EPYC Turin", 192, 64),
     "t2a": Series("Arm", 64, 32, curve=boavizta.curve_for_tdp(180)),
     "t2d": Series("EPYC Milan", 60, 32),
-    "c2": Series(
-        "Cascade Lake", 18, 32, curve=boavizta.XEON_GOLD
-    ),  # the half socket that fits Boavizta's output
+    "c2": Series("Cascade Lake", 36, 32, curve=boavizta.XEON_GOLD),
     "c2d": Series("EPYC Milan", 128, 32),
     "c3": _SAPPHIRE_RAPIDS,
     "c3d": Series("EPYC Genoa", 192, 64),

@@ -12,13 +12,14 @@ _CHART_POINTS = 480
 _TIME_TICKS = 4
 _STYLE = """
 h1 { margin-bottom: 0 } h1 + small { margin-bottom: 1rem; overflow-wrap: anywhere }
-figure { margin: 0; padding: 1rem 1.2rem; display: grid; grid-template-columns: auto 1fr; gap: .25rem .5rem }
+figure { margin: 0; padding: 1rem; display: grid; grid-template-columns: auto 1fr; gap: .25rem .5rem }
 figcaption { grid-column: 2; margin-top: .5rem; font-weight: 500 }
 figure svg { width: 100%; height: 7rem; overflow: visible; border-bottom: 1px solid var(--line) }
 figure path { vector-effect: non-scaling-stroke; stroke: var(--tone); stroke-width: 1.5; fill: none }
 figure .area { fill: var(--tone); opacity: .14; stroke: none }
 .axis { display: flex; justify-content: space-between; color: var(--soft); font-size: .78rem }
-.axis.y { flex-direction: column; text-align: right } .axis.x { grid-column: 2; margin-top: .2rem; gap: .5rem }
+.axis.y { flex-direction: column; text-align: right; line-height: .6 }
+.axis.x { grid-column: 2; margin-top: .2rem; gap: .5rem }
 ol.card { margin: 0; padding: .6rem 1.2rem .6rem 2.4rem } li { margin: .5rem 0 }
 """
 

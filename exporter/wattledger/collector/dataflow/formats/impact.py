@@ -17,7 +17,7 @@ description: >-
   workers of {model}'s curve at that worker's own utilisation, plus any measured GPU power.
 aggregation:
   metrics: [energy, carbon]
-  type: time
+  type: both
 initialize:
   plugins:
     joules:

@@ -31,12 +31,15 @@ def one(job: Footprint) -> str:
 def many(jobs: Sequence[Footprint]) -> str:
     if not jobs:
         return "No Dataflow job ran in that period.\n"
-    rows, console = figures.list_rows(jobs), tables.console()
+    rows, total, console = figures.list_rows(jobs), figures.list_total(jobs), tables.console()
+    table = tables.table(figures.LIST_HEADER, rows, figures.LIST_TEXT_COLUMNS, total)
+    if console.measure(table).maximum >= console.width:
+        # The id goes under the name, where it can be copied whole.
+        lines = [line for row in rows for line in ((row[0], *row[-4:-1]), (f"  {row[1]}", "", "", ""))]
+        footer = f"{total[0]} ({total[-1]})", *total[-4:-1]
+        table = tables.table(("Job", *figures.LIST_HEADER[-4:-1]), lines, 1, footer)
     with console.capture() as captured:
-        console.print(
-            tables.table(figures.LIST_HEADER, rows, figures.LIST_TEXT_COLUMNS, figures.list_total(jobs))
-        )
-        console.print("", *map(tables.printable, figures.list_notes(jobs)), sep="\n")
+        console.print(table, "", *map(tables.printable, figures.list_notes(jobs)), sep="\n")
     return captured.get()
 
 

@@ -1,0 +1,264 @@
+import csv
+import io
+import json
+import subprocess
+import time
+from functools import partial
+
+import grpc
+import pytest
+import yaml
+from click.testing import CliRunner
+from google.auth.exceptions import DefaultCredentialsError
+from rich.console import Console
+
+from tests.support.cloud_monitoring import PARTIAL, Worker, cloud_monitoring
+from tests.support.collector import collector
+from tests.support.dataflow import JOB_ID, autoscaling, footprint
+from tests.support.grid_providers import TOKEN, intensity, providers
+from tests.support.programs import ROOT, free_port, missing, need, wait_for
+from tests.support.prometheus import prometheus, scraping
+from tests.support.scrape import scrape
+from wattledger.cli import main
+
+DAY = 86_400
+# A streaming job on three n2-highcpu-8 in asia-southeast1, from a public benchmark report.
+TRACE = 0.7, 6.4, 33.5, 79.9, 82.1, 80.4, 81.2, 80.7, 79.7, 80.3
+TRACE += 79.9, 80.5, 79.0, 78.3, 78.3, 66.7, 54.0, 49.3, 35.8
+EXAMPLE = (
+    "--from-csv",
+    ROOT / "examples/dataflow.csv",
+    "--machine-type",
+    "n2-standard-4",
+    "--region",
+    "us-east4",
+)
+
+
+def ago(seconds):
+    return int(time.time() - seconds) // 60 * 60
+
+
+@pytest.fixture
+def google(monkeypatch):
+    monkeypatch.setattr("google.auth.default", lambda *_, **__: pytest.fail("looked for credentials"))
+    monkeypatch.setenv("WATTLEDGER_GRID_TOKEN", TOKEN)
+    with cloud_monitoring() as google:
+        yield google
+
+
+@pytest.fixture
+def run(tmp_path, google):
+    def run(*arguments, code=0, **settings):
+        settings.setdefault("dataflow", {"endpoint": google.endpoint})
+        (tmp_path / "command.yml").write_text(yaml.safe_dump(settings))
+        arguments = "dataflow", "--config.file", tmp_path / "command.yml", *arguments
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result.stderr if code else result.stdout
+
+    return run
+
+
+@pytest.fixture
+def from_csv(run, tmp_path):
+    def from_csv(text, *arguments, code=0, machine_type="n2-highcpu-8", region="asia-southeast1"):
+        (tmp_path / "job.csv").write_text(text)
+        place = "--machine-type", machine_type, "--region", region
+        output = run("--from-csv", tmp_path / "job.csv", *place, "--format", "json", *arguments, code=code)
+        return output if code else json.loads(output)
+
+    return from_csv
+
+
+def trace(header="time,workers,cpu", row="2026-02-17 03:{minute},3,{load}"):
+    rows = (row.format(minute=32 + at, load=load, part=load / 100) for at, load in enumerate(TRACE))
+    return "\n".join([header, *rows])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        trace(),
+        trace("CPU Utilization (All Workers);Target workers;Current workers;Time", "{load}%;9;3;03:{minute}"),
+        trace("timestamp,num_workers,cpu_fraction", "2026-02-17T03:{minute}:30Z,3,{part}"),
+    ],
+)
+def test_the_published_trace_gives_the_published_figures(from_csv, text):
+    report = from_csv(text)
+    assert (report["kwh"], report["grams"]) == pytest.approx((0.034944, 19.07), rel=2e-4)
+    assert (report["kwh_low"], report["kwh_high"]) == pytest.approx((0.019755, 0.034944), rel=2e-4)
+    assert from_csv(text, "--model", "ccf")["kwh"] == report["kwh_low"]
+
+
+def test_a_load_that_could_be_a_fraction_or_a_percentage_needs_its_unit(from_csv):
+    text = trace(row="03:{minute},3,{part}")
+    assert "--cpu-unit fraction" in from_csv(text, code=1)
+    assert from_csv(text, "--cpu-unit", "fraction")["kwh"] == pytest.approx(0.034944, rel=2e-4)
+    assert "not a fraction" in from_csv(trace(), "--cpu-unit", "fraction", code=1)
+
+
+def test_a_bursting_shared_core_draws_no_more_than_its_share(from_csv):
+    burst, full = (
+        from_csv(f"time,workers,cpu\n10:00,1,{load}%", machine_type="e2-small") for load in (350, 100)
+    )
+    assert burst["kwh"] == full["kwh"]
+
+
+def test_a_wrong_file_type_or_region_is_named(from_csv):
+    assert "line 3: workers or CPU" in from_csv("time,workers,cpu\n10:00,1,50\n10:01,1,", code=1)
+    assert "limit of 400 days" in from_csv("time,workers,cpu\n2020-01-01,1,50\n2026-01-01,1,50", code=1)
+    assert "unknown type 'n9-standard-4'" in from_csv(trace(), machine_type="n9-standard-4", code=1)
+    assert "did you mean gcp/europe-west1" in from_csv(trace(), region="europe-west-1", code=1)
+
+
+def test_a_job_from_weeks_ago_is_priced_hour_by_hour(run, google):
+    workers = autoscaling(ago(30 * DAY))[:8]
+    google.add_job(JOB_ID, workers, project="beta")
+    google.add_job("another", [Worker(ago(30 * DAY), ago(30 * DAY - 600))], project="beta")
+    with providers() as server:
+        grid = {"provider": "electricitymaps", "url": server.url}
+        report = json.loads(
+            run(JOB_ID, "--project", "alpha", "--project", "beta", "--format", "json", grid=grid)
+        )
+        assert (report["kwh"], report["grams"]) == pytest.approx(footprint(workers, partial(intensity, "BE")))
+        assert (report["coverage"], report["notes"], len(server.requests)) == (1, [], 1)
+
+        server.free_plan = True
+        report = json.loads(run(JOB_ID, "--project", "beta", "--format", "json", grid=grid))
+    assert report["grams"] == pytest.approx(footprint(workers)[1])
+    assert "HTTP 403" in report["notes"][0]
+
+
+def test_mixed_bases_and_missing_workers_are_said(run, google, tmp_path):
+    start = ago(DAY)
+    google.add_job(JOB_ID, [Worker(start, start + 1200, visible=False)])
+    (tmp_path / "grid.csv").write_text(f"time,direct\n{start + 600},100\n")
+    text = " ".join(
+        run(JOB_ID, "--project", "alpha", grid={"provider": "csv", "file": f"{tmp_path}/grid.csv"}).split()
+    )
+    for words in ("missing for 100.0%", "50% was assumed", "mixes direct and lifecycle", "n1 (assumed)"):
+        assert words in text
+
+
+def test_since_lists_every_job_across_days(run, google):
+    jobs = {
+        "long": [Worker(ago(2 * DAY + 3600), ago(2 * DAY - 3600))],
+        "short": [Worker(ago(7200), ago(6000))],
+        "old": [Worker(ago(5 * DAY), ago(5 * DAY - 600))],
+    }
+    for job_id, workers in jobs.items():
+        google.add_job(job_id, workers)
+    report = json.loads(run("--since", "3d", "--project", "alpha", "--format", "json"))
+    assert [(job["job_id"], job["coverage"]) for job in report["jobs"]] == [("long", 1), ("short", 1)]
+    assert (report["kwh"], report["grams"]) == pytest.approx(footprint(jobs["long"] + jobs["short"]))
+    assert "Total of 2" in run("--since", "3d", "--project", "alpha")
+    assert "began before this period: 4.0 vCPU-hours" in run("--since", "48h", "--project", "alpha")
+
+
+def test_the_csv_adds_up_to_the_total(run):
+    report = json.loads(run(*EXAMPLE, "--format", "json"))
+    rows = list(csv.DictReader(io.StringIO(run(*EXAMPLE, "--format", "csv"))))
+    for unit in ("kwh", "grams"):
+        assert sum(float(row[unit]) for row in rows) == pytest.approx(report[unit])
+
+
+@pytest.mark.parametrize("which", [[JOB_ID], ["--since", "1d"]])
+def test_names_stay_text_in_every_format(run, google, which):
+    name = "=[red]<script>\x1b[2J"
+    google.add_job(JOB_ID, [Worker(ago(7200), ago(6000))], name=name)
+    text, page, table = (
+        run(*which, "--project", "alpha", "--format", form) for form in ("text", "html", "csv")
+    )
+    assert "=[red]<script>" in text
+    assert "&lt;script&gt;" in page
+    assert not any(("\x1b" in text, "<script" in page, ",=" in table))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "cause"),
+    [
+        ([JOB_ID, "--project", "alpha"], 1, "no workers of job"),
+        ([JOB_ID, "--project", "denied"], 1, "Grant roles/monitoring.viewer"),
+        (['x" OR "y', "--project", "alpha"], 1, "expected a job id"),
+        ([JOB_ID, "--project", "a/../b"], 1, "expected a project id"),
+        ([JOB_ID], 1, "give --project"),
+        (["--since", "90d", "--project", "alpha"], 1, "six weeks"),
+        (["--since", "soon"], 2, "such as"),
+        (["--from-csv", "x.csv"], 2, "needs --machine-type"),
+        ([], 2, "one of JOB_ID"),
+    ],
+)
+def test_a_wrong_question_gets_its_cause(run, google, arguments, code, cause):
+    google.denied.add("denied")
+    assert cause in run(*arguments, code=code)
+
+
+def test_missing_credentials_get_their_remedy(run, monkeypatch):
+    def none_found(scopes, **_):
+        assert scopes == ["https://www.googleapis.com/auth/monitoring.read"]
+        raise DefaultCredentialsError
+
+    monkeypatch.setattr("google.auth.default", none_found)
+    assert "gcloud auth application-default login" in run(JOB_ID, "--project", "alpha", dataflow={}, code=1)
+
+
+def test_a_narrow_terminal_keeps_each_id_whole(run, google, monkeypatch):
+    monkeypatch.setattr("wattledger.tables.console", lambda: Console(width=80, markup=False))
+    google.add_job(JOB_ID, [Worker(ago(7200), ago(6000))])
+    assert f"\n  {JOB_ID} " in run("--since", "1d", "--project", "alpha")
+
+
+@pytest.mark.slow
+def test_the_impact_framework_recomputes_the_total(run, google, tmp_path):
+    install = [need("npm"), "install", "--ignore-scripts", "--no-audit", "--prefix", tmp_path, "@grnsft/if@1"]
+    if subprocess.run(install, capture_output=True).returncode:
+        missing("@grnsft/if from npm")
+    workers = autoscaling(ago(DAY))
+    google.add_job(JOB_ID, workers)
+    with providers() as server:
+        grid = {"provider": "electricitymaps", "url": server.url}
+        (tmp_path / "in.yaml").write_text(run(JOB_ID, "--project", "alpha", "--format", "if", grid=grid))
+    command = tmp_path / "node_modules/.bin/if-run", "--manifest", "in.yaml", "--output", "out"
+    subprocess.run(command, cwd=tmp_path, check=True)
+    totals = yaml.safe_load((tmp_path / "out.yaml").read_text())["tree"]["aggregated"]
+    assert (totals["energy"], totals["carbon"]) == pytest.approx(footprint(workers, partial(intensity, "BE")))
+
+
+@pytest.mark.slow
+def test_an_autoscaling_job_reaches_prometheus_and_the_command_agrees(run, google, tmp_path):
+    def booked(unit):
+        return server.total(
+            f'job:wattledger_{unit}:total{{scheduler="dataflow", job_name="etl", team="data"}}'
+        )
+
+    start, port = ago(4 * 3600), free_port()
+    workers = autoscaling(start)
+    kwh, grams = footprint(workers, partial(intensity, "BE"))
+    google.add_job(JOB_ID, workers, name="etl-9b1c04de")
+    subprocess.run(["wattledger", "export", tmp_path / "stack", "--rule-interval", "1s"], check=True)
+    config = scraping(f"127.0.0.1:{port}", rules=tmp_path.glob("stack/**/*.rules.yml"))
+    dataflow = {
+        "projects": ["alpha"],
+        "endpoint": google.endpoint,
+        "poll_seconds": 1,
+        "teams": [{"team": "data"}],
+    }
+    with providers() as provider, prometheus(tmp_path / "prometheus", config) as server:
+        grid = {"provider": "electricitymaps", "url": provider.url}
+        # A long delay puts the collector in the middle of the job, and shorter ones move it on.
+        for minutes_in in (50, 110, 230):
+            google.faults["utilization"] += [grpc.StatusCode.RESOURCE_EXHAUSTED, PARTIAL]
+            provider.replies.append((429, {}, {"Retry-After": "2"}))
+            before, delay = booked("energy_kwh"), 4 * 3600 - 60 * minutes_in
+            settings = {"grid": grid, "dataflow": dataflow | {"delay_seconds": delay}}
+            with collector(tmp_path, settings, port) as (process, url):
+                wait_for(lambda before=before: booked("energy_kwh") > before + kwh / 20, 120)
+                scrape(url).lint()
+                process.kill()
+        wait_for(lambda: server.total('team:wattledger_carbon_grams:total{team="data"}') > 0.99 * grams)
+        assert (booked("energy_kwh"), booked("carbon_grams")) == pytest.approx((kwh, grams), rel=1e-6)
+        assert not server.rule_errors()
+        report = json.loads(run(JOB_ID, "--format", "json", grid=grid, dataflow=dataflow))
+    assert (report["kwh"], report["grams"]) == pytest.approx((kwh, grams), rel=1e-6)
+    assert TOKEN not in (tmp_path / "collector.log").read_text()

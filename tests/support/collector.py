@@ -1,0 +1,64 @@
+"""The collector as a real process, and its loops on a clock that the test moves."""
+
+import contextlib
+import sys
+
+import msgspec
+import requests
+import yaml
+
+from tests.support.machine import ManualClock
+from tests.support.programs import free_port, running, wait_for
+from tests.support.scrape import Scrape
+from wattledger.collector.loop import Context
+from wattledger.config import Config
+from wattledger.grid.providers import open_feeds
+from wattledger.serve.exposition import render
+from wattledger.serve.metrics import health_family
+
+NOON = 1_773_144_000
+"""10 March 2026, 12:00 UTC."""
+
+
+class CalendarClock(ManualClock):
+    def __init__(self, unix=NOON):
+        self.seconds = unix
+
+    def unix(self):
+        return self.seconds
+
+    def sleep(self, seconds):
+        self.seconds += seconds
+        return True
+
+
+def context(settings, clock, state_dir=None):
+    """The process counts as scraped all the time."""
+    config = msgspec.convert(settings, Config)
+    return Context(config, state_dir, 60, clock, open_feeds(config, clock.unix), clock.unix)
+
+
+def scraped(step):
+    return Scrape(render([*step.families, health_family(step.health)], openmetrics=False).decode())
+
+
+@contextlib.contextmanager
+def collector(directory, settings, port=None):
+    """Gives the process and its URL, with collector.yml and collector.log in `directory`."""
+    config, log, address = (
+        directory / "collector.yml",
+        directory / "collector.log",
+        f"127.0.0.1:{port or free_port()}",
+    )
+    config.write_text(yaml.safe_dump(settings))
+    flags = "--config.file", config, "--state-dir", directory / "state", "--web.listen-address", address
+    with running(
+        sys.executable, "-m", "wattledger", "collector", *flags, "--interval", 0.2, log=log
+    ) as process:
+
+        def ready():
+            assert process.poll() is None, log.read_text()
+            return requests.get(f"http://{address}/-/ready", timeout=30).ok
+
+        wait_for(ready)
+        yield process, f"http://{address}"
