@@ -163,6 +163,7 @@ groups:
         expr: |
           wattledger:ledger{book="group"}
           * on (cluster, scheduler, team, user, grid_zone) group_left (started, book) count_values without (book) ("started", wattledger:started{book="group"})
+      # A longer memory would add a `kept` copy of these two here.
 
       - record: job:wattledger_energy_kwh:total
         expr: sum by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (job:wattledger_booked:total{account=~"kwh|opening_kwh"})

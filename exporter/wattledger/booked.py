@@ -4,6 +4,11 @@ from typing import Literal
 
 Book = Literal["group", "job"]
 
+# A book can be away for as long as the rules' memory and then go on, so a range must look that far back.
+# Only rules with more than the usual memory record the `kept` copy, so that other sites do not pay for it.
+USUAL_MEMORY_SECONDS = 6 * 3600
+LONGEST_MEMORY_SECONDS = 31 * 86400
+
 
 def booked(book: Book, account: str, seconds: int | str, matchers: str = "", ahead: bool = False) -> str:
     """An instant query for each series' growth in the `seconds` (or `${__range_s}`) before the query's time.
@@ -12,24 +17,25 @@ def booked(book: Book, account: str, seconds: int | str, matchers: str = "", ahe
     for `basis`, sum by it instead. With `ahead`, the range begins at the query's time and may end in the
     future. Series that did not grow are left out. docs/rules.md has the method.
     """
-    whole = f"{seconds}s"
+    whole, usual, longest = (f"{span}s" for span in (seconds, USUAL_MEMORY_SECONDS, LONGEST_MEMORY_SECONDS))
     start, end = ("", f" offset -{whole}") if ahead else (f" offset {whole}", "")
 
     def over(function: str, copy: str, accounts: str, window: str, offset: str) -> str:
         selector = f'account=~"{accounts}", {matchers}'.removesuffix(", ")
         return f"{function}_over_time({book}:wattledger_booked:{copy}{{{selector}}}[{window}]{offset})"
 
-    def value(accounts: str, dense: str, sparse: str, offset: str) -> str:
-        latest = over("last", "total", accounts, dense, offset)
-        return f"{latest} or {over('last', 'hourly', accounts, sparse, offset)}"
+    def latest(accounts: str, offset: str, **windows: str) -> str:
+        return " or ".join(over("last", copy, accounts, window, offset) for copy, window in windows.items())
 
-    at_end = value(account, whole if ahead else "6h", whole, end)
-    at_start = value(account, "6h", "2d", start)
-    # A book that began before the range, but has no record near its start, counts from its first copy.
+    def at_start(accounts: str) -> str:
+        return latest(accounts, start, total=usual, kept=longest)
+
+    at_end = latest(account, end, total=whole if ahead else usual, kept=whole, hourly=whole)
+    # A book that began before the range, whose start is no longer stored, counts from its first copy.
     at_first_copy = (
         f"{over('min', 'aged', account, whole, end)} and ignoring (account, basis)"
         f" {over('last', 'aged', 'start_seconds', whole, end)} < time() - {0 if ahead else seconds}"
-        f" unless ignoring (account, basis) ({value('kwh', '6h', '2d', start)})"
+        f" unless ignoring (account, basis) ({at_start('kwh')})"
     )
-    before = f'label_replace(-({at_start} or {at_first_copy}), "side", "start", "", "")'
+    before = f'label_replace(-({at_start(account)} or {at_first_copy}), "side", "start", "", "")'
     return f"(sum without (side) ({at_end} or {before}) > 0)"

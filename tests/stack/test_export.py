@@ -48,8 +48,8 @@ def test_memory_and_interval_reach_rules_that_prometheus_accepts(tmp_path, memor
     [
         ("--memory", "soon", "not a duration"),
         ("--memory", "1.5h", "not a duration"),
-        ("--memory", "10m", "at least 2h"),
-        ("--memory", "60w", "between 1s and 400d"),
+        ("--memory", "10m", "between 2h and 31d"),
+        ("--memory", "60w", "between 2h and 31d"),
         ("--rule-interval", "0", "between 1s and 5m"),
         ("--rule-interval", "1h", "between 1s and 5m"),
     ],

@@ -212,6 +212,20 @@ def test_an_emptied_prometheus_books_nothing_twice_however_long_its_memory(tmp_p
             assert past.total(query, past.now) == approx(0.6)
 
 
+def test_ranges_bridge_a_weekend_with_prometheus_off_when_the_memory_does(tmp_path):
+    friday, monday = START + 1800, START + 3 * DAY
+    fleet = Fleet([job("done", 60, 600), job("paused", 0, 4 * DAY)], scrape_seconds=300)
+    with history(tmp_path, fleet, interval=300, memory=15 * DAY) as past:
+        past.run(friday)
+        past.outage(until=monday)
+        past.run(monday + 2 * HOUR)
+        for book in "job", "group":
+            assert past.by("team", booked(book, "kwh", DAY), past.now) == approx(
+                {"paused": fleet.kwh(friday - 1, past.now - 1)}
+            )
+            assert past.total(booked(book, "kwh", 7 * DAY), friday + DAY) == approx(fleet.kwh(end=friday - 1))
+
+
 def test_a_node_away_for_longer_than_the_memory_is_not_counted_twice(tmp_path):
     fleet = Fleet(
         [job("wide", 1, 7 * HOUR, nodes=("stays", "leaves"))],

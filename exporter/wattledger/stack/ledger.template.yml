@@ -50,6 +50,13 @@ BOOKS: wattledger:ledger{book=~"job|group", account="kwh"}
 OPENED_EPOCHS: (<KWH> and on (job_id) wattledger:opening) ^ 0
 JOB_STARTED: wattledger:started{book="job"}
 GROUP_STARTED: wattledger:started{book="group"}
+
+KEPT: |-
+  # Where ranges look for the last value before a long absence.
+  - record: job:wattledger_booked:kept
+    expr: job:wattledger_booked:total
+  - record: group:wattledger_booked:kept
+    expr: group:wattledger_booked:total
 ---
 # wattledger's recording rules, written by `wattledger export`; docs/rules.md explains them.
 # Names that begin with `wattledger:` are private.
@@ -195,6 +202,7 @@ groups:
         expr: |
           wattledger:ledger{book="group"}
           * on (<GROUP>) group_left (started, book) count_values without (book) ("started", <GROUP_STARTED>)
+      <KEPT>
 
       - record: job:wattledger_energy_kwh:total
         expr: sum by (<JOB>) (job:wattledger_booked:total{account=~"kwh|opening_kwh"})

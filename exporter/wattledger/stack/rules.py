@@ -5,10 +5,11 @@ from importlib.resources import files
 
 import yaml
 
+from wattledger.booked import LONGEST_MEMORY_SECONDS, USUAL_MEMORY_SECONDS
 from wattledger.errors import UserError
 
 HOUR = 3600
-DEFAULT_MEMORY_SECONDS = 6 * HOUR
+DEFAULT_MEMORY_SECONDS = USUAL_MEMORY_SECONDS
 DEFAULT_INTERVAL_SECONDS = 60
 
 
@@ -17,8 +18,9 @@ def render(
 ) -> str:
     """The rule file. `memory_seconds` is the longest outage that the books bridge."""
     least_seconds = max(2 * HOUR, 4 * interval_seconds)
-    if memory_seconds < least_seconds:
-        raise UserError(f"The rules' memory must be at least {_duration(least_seconds)}.")
+    if not least_seconds <= memory_seconds <= LONGEST_MEMORY_SECONDS:
+        limits = f"{_duration(least_seconds)} and {_duration(LONGEST_MEMORY_SECONDS)}"
+        raise UserError(f"The rules' memory must be between {limits}.")
     recent_seconds = max(300, 2 * interval_seconds)
     header, body = files(__package__).joinpath("ledger.template.yml").read_text().split("\n---\n")
     pieces = yaml.safe_load(header) | {
@@ -35,6 +37,8 @@ def render(
         # The longest that the first evaluation may follow the first scrape.
         "GRACE_SECONDS": str(interval_seconds + 120),
     }
+    if memory_seconds <= USUAL_MEMORY_SECONDS:
+        pieces["KEPT"] = "# A longer memory would add a `kept` copy of these two here."
     return _expand(body, pieces)
 
 

@@ -17,11 +17,7 @@ def _seconds(ctx: click.Context, param: click.Parameter, value: str) -> int:
         text += "s"
     if not re.fullmatch(f"(?:{_PART})+", text):
         raise click.BadParameter(f"{value!r} is not a duration such as 30s, 1m, 6h or 15d.")
-    seconds = sum(int(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(_PART, text))
-    most = "5m" if param.name == "interval" else "400d"
-    if not 0 < seconds <= int(most[:-1]) * _UNIT_SECONDS[most[-1]]:
-        raise click.BadParameter(f"{value!r} is not between 1s and {most}.")
-    return seconds
+    return sum(int(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(_PART, text))
 
 
 @click.command()
@@ -46,6 +42,8 @@ def command(directory: Path, config_file: Path | None, memory: int, interval: in
     """Write the rules and dashboards for a stack that you already have."""
     from wattledger.stack.export import export
 
+    if not 0 < interval <= 300:  # Exporters hold a finished job for ten minutes.
+        raise click.BadParameter("it must be between 1s and 5m.", param_hint="--rule-interval")
     options.read_config(config_file)  # The files are the same for every config, but a bad one is still said.
     for path in export(directory, memory, interval):
         click.echo(path)
