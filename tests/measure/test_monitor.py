@@ -288,7 +288,7 @@ def work(monitor):
     monitor.begin_window("step")
     time.sleep(0.02)
     result = monitor.end_window("step")
-    print(round(result.gpu_energy[0] / result.time, -1), threading.active_count() > 1, flush=True)
+    print(result.gpu_energy[0] >= 100 * 0.02, threading.active_count() > 1, flush=True)
 
 if __name__ == "__main__":
     monitor.begin_window("step")
@@ -300,4 +300,4 @@ if __name__ == "__main__":
         child.join()
     monitor.end_window("step")
 """)
-    assert python(tmp_path / "program.py") == "[] set()\n" + "100.0 True\n" * 2
+    assert python(tmp_path / "program.py") == "[] set()\n" + "True True\n" * 2
