@@ -1,11 +1,13 @@
 """Reads a YAML file into a schema."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import msgspec
 import yaml
+from msgspec import inspect
 
 from wattledger.config.schema import Config
 from wattledger.errors import UserError
@@ -13,6 +15,10 @@ from wattledger.errors import UserError
 MAX_BYTES = 1 << 20
 MAX_VALUES = 200_000
 T = TypeVar("T")
+_INVISIBLE = {
+    "\t": "The file has tabs, and YAML indents with spaces only",
+    "\xa0": "The file has no-break spaces, as pasted from a web page; YAML needs plain ones",
+}
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -58,52 +64,53 @@ def load_yaml(path: Path, schema: type[T]) -> T:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise UserError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
-        return msgspec.convert(yaml.load(data, _TextLoader) or {}, schema, strict=False)
+        document = _respell(yaml.load(data, _TextLoader) or {}, inspect.type_info(schema), "$")
+        return msgspec.convert(document, schema, strict=False)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         # Not str(error): that quotes the line, which may hold a secret.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{path}{line}: {error.problem}") from None
+        hints = [hint for text, hint in _INVISIBLE.items() if text.encode() in data]
+        raise UserError(". ".join([f"{path}{line}: {error.problem}", *hints])) from None
     except yaml.YAMLError as error:
         raise UserError(f"{path}: {error}") from None
     except RecursionError:
         raise UserError(f"{path}: nested too deeply") from None
     except msgspec.ValidationError as error:
-        raise UserError(f"{path}: {_explain(str(error), schema)}") from None
+        message = re.sub(r"(?s)(.*) - at `\$\.?(.*)`$", r"\2: \1", str(error)).removeprefix(": ")
+        raise UserError(f"{path}: {message}") from None
 
 
 def load_config(path: Path | None) -> Config:
     return load_yaml(path, Config) if path else Config()
 
 
-def _explain(message: str, schema: type) -> str:
-    """Put the path first and, where a key or a word is unknown, list those that are known."""
-    problem, _, where = message.rpartition(" - at `$") if " - at `$" in message else (message, "", "")
-    where = where.strip(".`")
-    if "unknown field" in problem or "Invalid enum value" in problem:
-        problem += f"; expected one of: {', '.join(_choices(schema, where))}"
-    return f"{where}: {problem}" if where else problem
+def _respell(value: Any, kind: inspect.Type, where: str) -> Any:
+    """Spell keys and keywords as the schema does, whatever their letter case."""
+    match kind, value:
+        case inspect.Metadata(), _:
+            return _respell(value, kind.type, where)
+        case inspect.UnionType(), _:
+            return _respell(value, kind.types[0], where)
+        case inspect.VarTupleType(), list():
+            return [_respell(item, kind.item_type, f"{where}[{n}]") for n, item in enumerate(value)]
+        case inspect.LiteralType(), str():
+            return _choose("value", value, kind.values, where)
+        case inspect.StructType(), dict():
+            fields = {field.encode_name: field.type for field in kind.fields}
+            section = {}
+            for typed, item in value.items():
+                if (key := _choose("field", str(typed), fields, where)) in section:
+                    raise msgspec.ValidationError(f"`{key}` is given twice - at `{where}`")
+                section[key] = _respell(item, fields[key], f"{where}.{key}")
+            return section
+    return value
 
 
-def _choices(schema: type, where: str) -> list[str]:
-    def unwrap(info: Any) -> Any:
-        while inner := next(
-            (
-                getattr(info, name)
-                for name in ("types", "item_type", "value_type", "type")
-                if hasattr(info, name)
-            ),
-            None,
-        ):
-            info = inner[0] if isinstance(inner, tuple) else inner
-        return info
-
-    info = unwrap(msgspec.inspect.type_info(schema))
-    for name in re.findall(r"[a-z_]+", where):
-        info = unwrap(next(field.type for field in info.fields if field.encode_name == name))
-    return (
-        [field.encode_name for field in info.fields]
-        if hasattr(info, "fields")
-        else list(map(str, info.values))
-    )
+def _choose(what: str, typed: str, known: Collection[Any], where: str) -> Any:
+    for word in known:
+        if str(word).lower() == typed.lower():
+            return word
+    choices = ", ".join(map(str, known))
+    raise msgspec.ValidationError(f"unknown {what} `{typed}`; expected one of: {choices} - at `{where}`")
