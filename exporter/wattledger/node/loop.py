@@ -167,13 +167,15 @@ class Node:
             if not (device.whole_server and (grown.gap or not grown.seconds)):
                 idle_watts = self._baselines.of(device).watts
                 spans.append(Span(device, grown.energy_uj, grown.seconds, idle_watts, reading.use))
+        # A silent device keeps its mark and catches up later, unless something else has stood in for it.
+        for counter, mark in self._meter_marks.items():
+            if _replaced(counter, (self._counter(reading) for reading in readings)):
+                gaps["switch"] = max(gaps.get("switch", 0), readings[0].at.awake - mark.at.awake)
+            else:
+                marks[counter] = mark
+        self._meter_marks = marks
         for reason, gap_seconds in gaps.items():
             self._books.post_gap(reason, gap_seconds)
-        # A silent device keeps its mark and catches up later, unless something else has stood in for it.
-        silent = {
-            counter: mark for counter, mark in self._meter_marks.items() if not _replaced(counter, marks)
-        }
-        self._meter_marks = silent | marks
         return spans
 
     def _post_jobs(
