@@ -28,8 +28,9 @@ screenshots: dev ## Draw each dashboard in Chromium and check what it shows
 bench: dev ## Measure beside the peers. Needs root
 	benchmarks/run.sh $(ARGS)
 
-generate: dev ## Rewrite every generated file from its source
+generate: dev ## Rewrite every generated file from its source. Needs Helm
 	.venv/bin/python -m scripts.generate
+	.venv/bin/python -m scripts.manifests
 
 pins: ## Pin the dependencies in pyproject.toml anew. Needs uv
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml \

@@ -13,6 +13,8 @@ os.environ["PATH"] = os.pathsep.join(
 os.environ["SLURM_CONF"] = os.devnull
 for name in [name for name in os.environ if name.startswith("WATTLEDGER_")]:
     del os.environ[name]
+# A `wattledger run` outside the tests must not find their exporters.
+os.environ["WATTLEDGER_RUN_SOCKET"] = f"test-{os.getpid()}"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -13,7 +13,7 @@ from wattledger.host import Host
 from wattledger.jobs import JobTracker
 from wattledger.meters import open_meters
 from wattledger.node.calibrate import SETTLE_SECONDS
-from wattledger.node.view import coverage, describe_tariff
+from wattledger.node.view import coverage, describe_tariff, is_vm
 from wattledger.records import Device, Health
 
 
@@ -39,7 +39,10 @@ def examine(config: Config, host: Host, state_dir: Path) -> dict[str, list[Findi
     remedy = "Set `grid: {zone: DE}` or `grid: {cloud_region: gcp/europe-west1}` in the config file."
     return {
         "Energy": list(_energy(devices)),
-        "Meters": list(map(_from_health, meters)),
+        # A VM has none of a server's meters, and needs no advice on getting them.
+        "Meters": [
+            _from_health(h) for h in meters if h.state != "absent" or h.source == "nvml" or not is_vm(devices)
+        ],
         "Jobs": list(map(_from_health, schedulers)),
         "Carbon": [Finding("guessed" if guessed else "ok", "grid", describe_tariff(grid), remedy * guessed)],
         "State": [_state(state_dir)],

@@ -34,6 +34,10 @@ class View(Struct, frozen=True):
     rejected: dict[str, int]
 
 
+def is_vm(devices: Iterable[Device]) -> bool:
+    return any(device.name == "vm" for device in devices)
+
+
 def coverage(devices: Iterable[Device]) -> tuple[str, str]:
     """What a node's figure covers and what it leaves out, in words."""
     devices = list(devices)
@@ -41,7 +45,7 @@ def coverage(devices: Iterable[Device]) -> tuple[str, str]:
     if any(device.whole_server for device in devices):
         return "the whole server", ""
     gpus = ", GPUs" if "gpu" in components else ""
-    if any(device.name == "vm" for device in devices):
+    if is_vm(devices):
         return f"this VM's share of its server (modelled){gpus}", "network storage and other cloud services"
     names = {"gpu": "GPUs", "cpu": "CPU", "dram": "memory", "other": "a fixed overhead"}
     modelled = {device.component for device in devices if device.method == "modelled"}

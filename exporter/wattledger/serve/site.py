@@ -2,9 +2,7 @@
 
 import gzip
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable
-from itertools import pairwise
 
 from msgspec import Struct
 
@@ -40,29 +38,19 @@ class Site:
         self._started = clock.now().awake
         self._snapshot: _Snapshot | None = None
         self._lock = threading.Lock()
-        self._scrapes: deque[float] = deque(maxlen=5)
+        self._last_scrape = self._started
         self._scraped_seconds = 0.0
-        self.scraped = threading.Event()
-        """Set once the present snapshot has been scraped."""
 
     def publish(self, families: Callable[[], Iterable[Family]], page: Callable[[], str]) -> None:
         """Both are called only if someone asks, one at a time, so they must read nothing that changes."""
         with self._lock:
             self._snapshot = _Snapshot(families, page, self._clock.now().awake)
-            self.scraped.clear()
 
     def take_scraped_seconds(self) -> float:
         """For how long we have been scraped since the last call."""
         with self._lock:
             seconds, self._scraped_seconds = self._scraped_seconds, 0.0
         return seconds
-
-    def scrape_period(self) -> float | None:
-        """The time between scrapes, or None if nobody is scraping."""
-        with self._lock:
-            times = list(self._scrapes)
-        period = max((later - earlier for earlier, later in pairwise(times)), default=0)
-        return period if period and self._clock.now().awake - times[-1] < 2 * period + 1 else None
 
     def answer(self, path: str, accept: str = "", accept_encoding: str = "") -> Reply:
         now = self._clock.now().awake
@@ -81,10 +69,8 @@ class Site:
                 return snapshot.replies.get(path) or snapshot.replies.setdefault(path, _page(snapshot))
             form = "application/openmetrics-text" in accept, "gzip" in accept_encoding
             reply = snapshot.replies.get(form) or snapshot.replies.setdefault(form, _metrics(snapshot, *form))
-            pause = now - (self._scrapes[-1] if self._scrapes else self._started)
+            pause, self._last_scrape = now - self._last_scrape, now
             self._scraped_seconds += min(max(pause, 1e-6), _LONGEST_SCRAPE_SECONDS)
-            self._scrapes.append(now)
-            self.scraped.set()
             return reply
 
 
