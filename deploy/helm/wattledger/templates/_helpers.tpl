@@ -1,0 +1,78 @@
+{{- define "wattledger.name" -}}
+{{- (contains "wattledger" .Release.Name) | ternary .Release.Name (printf "%s-wattledger" .Release.Name) | trunc 48 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "wattledger.labels" -}}
+app.kubernetes.io/name: wattledger
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{/* Takes (list $ SUFFIX). */}}
+{{- define "wattledger.metadata" -}}
+{{- $ := first . -}}
+name: {{ include "wattledger.name" $ }}{{ last . }}
+namespace: {{ $.Release.Namespace | quote }}
+labels:
+  {{- include "wattledger.labels" $ | nindent 2 }}
+{{- end -}}
+
+{{- define "wattledger.env" -}}
+{{- range $name, $value := . }}
+- {name: {{ quote $name }}, value: {{ quote $value }}}
+{{- end }}
+{{- end -}}
+
+{{/* What both programs' containers share. Takes (list $ COMMAND PORT). */}}
+{{- define "wattledger.container" -}}
+{{- $ := first . -}}
+{{- $web := $.Values.web -}}
+name: {{ index . 1 }}
+image: {{ printf "%s:%v" $.Values.image.repository ($.Values.image.tag | default $.Chart.AppVersion) | quote }}
+imagePullPolicy: {{ $.Values.image.pullPolicy }}
+args:
+  - {{ index . 1 }}
+  - --config.file=/etc/wattledger/config.yml
+  - --web.listen-address=:{{ index . 2 }}
+  {{- if $web.secretName }}
+  - --web.config.file=/etc/wattledger-web/web.yml
+  {{- end }}
+ports:
+  - {name: metrics, containerPort: {{ index . 2 }}}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- range $probe, $settings := dict "startupProbe" (list "ready" 2 90) "readinessProbe" (list "ready" 30 3) "livenessProbe" (list "healthy" 30 3) }}
+{{ $probe }}:
+  {{- if eq $web.scheme "mtls" }}
+  {{- /* The kubelet has no client certificate. */}}
+  tcpSocket: {port: metrics}
+  {{- else }}
+  httpGet: {port: metrics, path: /-/{{ index $settings 0 }}, scheme: {{ upper $web.scheme }}}
+  {{- end }}
+  periodSeconds: {{ index $settings 1 }}
+  failureThreshold: {{ index $settings 2 }}
+  timeoutSeconds: 10
+{{- end }}
+{{- end -}}
+
+{{- define "wattledger.confined" -}}
+allowPrivilegeEscalation: false
+capabilities: {drop: [ALL]}
+readOnlyRootFilesystem: true
+seccompProfile: {type: RuntimeDefault}
+{{- end -}}
+
+{{- define "wattledger.mounts" -}}
+- {name: state, mountPath: /var/lib/wattledger}
+- {name: config, mountPath: /etc/wattledger, readOnly: true}
+{{- if .Values.web.secretName }}
+- {name: web, mountPath: /etc/wattledger-web, readOnly: true}
+{{- end }}
+{{- end -}}
+
+{{- define "wattledger.volumes" -}}
+- name: config
+  configMap: {name: {{ include "wattledger.name" . }}}
+{{- with .Values.web.secretName }}
+- name: web
+  secret: {secretName: {{ quote . }}}
+{{- end }}
+{{- end -}}

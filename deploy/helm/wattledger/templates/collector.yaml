@@ -1,0 +1,86 @@
+{{- $collector := .Values.collector }}
+{{- if $collector.enabled }}
+{{- $name := printf "%s-collector" (include "wattledger.name" .) }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "wattledger.metadata" (list . "-collector") | nindent 2 }}
+  {{- with $collector.serviceAccountAnnotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  {{- include "wattledger.metadata" (list . "-collector") | nindent 2 }}
+  annotations:
+    # It holds what each budget has used.
+    helm.sh/resource-policy: keep
+spec:
+  accessModes: [ReadWriteOnce]
+  {{- with $collector.storage.className }}
+  storageClassName: {{ quote . }}
+  {{- end }}
+  resources:
+    requests: {storage: {{ quote $collector.storage.size }}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "wattledger.metadata" (list . "-collector") | nindent 2 }}
+spec:
+  # Never two at once: each would count every Dataflow job.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels:
+      {{- include "wattledger.labels" . | nindent 6 }}
+      app.kubernetes.io/component: collector
+  template:
+    metadata:
+      labels:
+        {{- include "wattledger.labels" . | nindent 8 }}
+        app.kubernetes.io/component: collector
+      annotations:
+        checksum/config: {{ toYaml .Values.config | sha256sum | quote }}
+    spec:
+      serviceAccountName: {{ $name }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      nodeSelector:
+        {{- toYaml $collector.nodeSelector | nindent 8 }}
+      {{- with $collector.tolerations }}
+      tolerations: {{ toJson . }}
+      {{- end }}
+      containers:
+        - {{ include "wattledger.container" (list . "collector" 9878) | indent 10 | trim }}
+          {{- with $collector.env }}
+          env:
+            {{- include "wattledger.env" . | trim | nindent 12 }}
+          {{- end }}
+          resources:
+            {{- toYaml $collector.resources | nindent 12 }}
+          securityContext:
+            {{- include "wattledger.confined" . | nindent 12 }}
+          volumeMounts:
+            {{- include "wattledger.mounts" . | nindent 12 }}
+            {{- if $collector.secretName }}
+            - {name: secrets, mountPath: /etc/wattledger-secrets, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: state
+          persistentVolumeClaim: {claimName: {{ $name }}}
+        {{- include "wattledger.volumes" . | nindent 8 }}
+        {{- with $collector.secretName }}
+        - name: secrets
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
+{{- end }}

@@ -1,0 +1,44 @@
+{{- $monitoring := .Values.monitoring }}
+{{- if $monitoring.podMonitor }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  {{- include "wattledger.metadata" (list . "") | nindent 2 }}
+    {{- with $monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "wattledger.labels" . | nindent 6 }}
+  podMetricsEndpoints:
+    {{- $job := dict "sourceLabels" (list "__meta_kubernetes_pod_container_name") "targetLabel" "job" "replacement" "wattledger-$1" }}
+    {{- $ours := dict "port" "metrics" "scheme" (eq .Values.web.scheme "http" | ternary "http" "https") "relabelings" (list $job) }}
+    {{- merge dict $monitoring.endpoint $ours | list | toYaml | nindent 4 }}
+{{- end }}
+
+{{- if $monitoring.rules }}
+{{- range $path, $_ := .Files.Glob "files/alerts/*.rules.yml" }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "wattledger.metadata" (list $ (base $path | trimSuffix ".rules.yml" | replace "_" "-" | print "-")) | nindent 2 }}
+    {{- with $monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  {{- $.Files.Get $path | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- if $monitoring.dashboards }}
+{{- range $path, $_ := .Files.Glob "files/dashboards/*.json" }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "wattledger.metadata" (list $ (base $path | trimSuffix ".json" | replace "_" "-" | print "-dashboard-")) | nindent 2 }}
+    {{- with $monitoring.dashboardLabels }}{{ toYaml . | nindent 4 }}{{ end }}
+data:
+  {{- /* Grafana's sidecar writes the keys of all charts into one folder. */}}
+  wattledger-{{ base $path }}: {{ $.Files.Get $path | fromJson | toJson | quote }}
+{{- end }}
+{{- end }}

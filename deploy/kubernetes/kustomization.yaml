@@ -1,0 +1,11 @@
+# Set the image here and the zone in config.yml, then: kubectl apply -k deploy/kubernetes
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: wattledger
+resources: [namespace.yaml, rbac.yaml, node.yaml, collector.yaml]
+images:
+  - name: localhost/wattledger
+    newName: localhost/wattledger # where you pushed it
+configMapGenerator:
+  - name: wattledger
+    files: [config.yml]

@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: wattledger
+  labels:
+    # No lower level allows hostPID or hostPath, even for a pod with no capabilities.
+    pod-security.kubernetes.io/enforce: privileged

@@ -1,0 +1,78 @@
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+import requests
+
+from tests.beds import bed
+from tests.support.programs import ROOT, need, wait_for
+from tests.support.prometheus import Prometheus
+from wattledger.stack import settings, up
+
+FOLDER = ROOT / "deploy/compose"
+
+
+def config(*overrides, **variables):
+    files = [f"--file={FOLDER / name}" for name in ("compose.yaml", *overrides)]
+    command = [need("docker-compose"), *files, "--env-file=/dev/null", "config", "--format=json"]
+    return subprocess.run(
+        command, env={"PATH": os.environ["PATH"], **variables}, capture_output=True, text=True
+    )
+
+
+@pytest.mark.slow
+def test_there_is_no_default_password():
+    result = config()
+    assert result.returncode and "GRAFANA_PASSWORD" in result.stderr
+
+
+@pytest.mark.slow
+def test_every_service_is_pinned_confined_and_set_as_up_sets_it():
+    result = config("nvidia.yaml", "container-names.yaml", GRAFANA_PASSWORD="chosen")
+    assert result.returncode == 0 and not result.stderr, result.stderr
+    services = json.loads(result.stdout)["services"]
+    for service in services.values():
+        assert service["read_only"] and service["cap_drop"] == ["ALL"] and "ports" not in service
+        assert service["image"] == "localhost/wattledger" or service["image"][-1].isdecimal()
+        for mount in service["volumes"]:
+            assert mount["type"] == "volume" or mount["read_only"]
+    grafana = services["grafana"]["environment"]
+    assert grafana["GF_SERVER_HTTP_ADDR"] == "127.0.0.1"
+    assert settings.GRAFANA_ENVIRONMENT.items() <= grafana.items()
+    assert f"--storage.tsdb.retention.time={settings.RETENTION}" in services["prometheus"]["command"]
+    assert f"--memory={up.MEMORY_SECONDS // 86400}d" in services["export"]["command"]
+
+
+@pytest.mark.root
+def test_the_stack_comes_up_on_loopback_and_books_energy(image, tmp_path):
+    """On Podman, with this machine's Prometheus and Alertmanager in place of their images, and no Grafana."""
+    folder = shutil.copytree(FOLDER, tmp_path / "compose")
+    (folder / "wattledger.yml").write_text("grid: {zone: DE}\n")
+    services = json.loads(config(GRAFANA_PASSWORD="chosen").stdout)["services"]
+    with bed("podman", tmp_path) as host:
+        host.run("podman", "load", "--input", image)
+        host.run("podman", "tag", "localhost/wattledger:0.1.0", "localhost/wattledger")
+        for name in ("prometheus", "alertmanager"):
+            shutil.copy(need(name), host.work / name)
+            (host.work / "Containerfile").write_text(
+                f"FROM localhost/base\nCOPY {name} /usr/bin/\nRUN install -d -o nobody /{name}\n"
+                f'USER nobody\nENTRYPOINT ["{name}"]\n'
+            )
+            host.run("buildah", "build", "--isolation=chroot", "--tag", services[name]["image"], ".")
+        engine = ("podman", "system", "service", "--time=0", "unix:///run/engine.sock")
+        with host.running(*engine, log=tmp_path / "engine.log"):
+            wait_for(host.path("/run/engine.sock").exists)
+            host.run(
+                *(need("docker-compose"), "--file", folder / "compose.yaml", "up", "--detach", "--no-build"),
+                *("node", "collector", "prometheus", "alertmanager"),
+                env={"DOCKER_HOST": "unix:///run/engine.sock", "GRAFANA_PASSWORD": "chosen"},
+            )
+            wait_for(lambda: host.call(requests.get, "http://127.0.0.1:9090/-/ready").ok)
+            server = Prometheus("http://127.0.0.1:9090")
+            booked = 'job:wattledger_carbon_grams:total{grid_zone="DE"}'
+            wait_for(lambda: host.call(server.total, booked) and host.call(server.total, "up") == 2, 240, 1)
+            assert not host.call(server.rule_errors)
+            listening = {line.split()[4] for line in host.run("ss", "-Hltun").splitlines()}
+            assert listening == {f"127.0.0.1:{port}" for port in (9090, 9093, 9877, 9878)}

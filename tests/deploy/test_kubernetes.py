@@ -1,0 +1,192 @@
+"""The image, the chart and the plain manifests on a real kubelet."""
+
+import json
+import os
+import shlex
+import shutil
+import stat
+import sys
+
+import bcrypt
+import pytest
+import requests
+import yaml
+
+from tests.beds import HERE, bed
+from tests.support.certificates import issue
+from tests.support.nvml import StandInNvml
+from tests.support.programs import ROOT, wait_for
+from tests.support.scrape import scrape
+
+pytestmark = pytest.mark.root
+
+CHART = ROOT / "deploy/helm/wattledger"
+JOBS = "wattledger_job_energy_joules_total"
+DEVICES = "wattledger_device_energy_joules_total"
+
+
+class Cluster:
+    def __init__(self, inside):
+        self.bed = inside
+
+    def kubectl(self, words, **options):
+        return self.bed.run("kubectl", "--namespace=wattledger", *shlex.split(words), **options)
+
+    def create(self, kind, name, spec, api="v1"):
+        manifest = {"apiVersion": api, "kind": kind, "metadata": {"name": name}, "spec": spec}
+        self.bed.run("kubectl", "create", "--filename=-", input=json.dumps(manifest))
+
+    def add_volume(self, name):
+        (path := self.bed.work / name).mkdir()
+        everywhere = {"matchExpressions": [{"key": "kubernetes.io/os", "operator": "Exists"}]}
+        spec = {
+            "capacity": {"storage": "1Gi"},
+            "accessModes": ["ReadWriteOnce"],
+            "local": {"path": str(path)},
+        }
+        self.create(
+            "PersistentVolume",
+            name,
+            spec | {"nodeAffinity": {"required": {"nodeSelectorTerms": [everywhere]}}},
+        )
+
+    def run_job(self, name, script, **container):
+        container |= {"name": "main", "image": "localhost/base", "imagePullPolicy": "Never"}
+        pod = {"restartPolicy": "Never", "containers": [container | {"command": ["sh", "-c", script]}]}
+        self.create("Job", name, {"template": {"spec": pod}}, "batch/v1")
+
+    def helm(self, *arguments, values=None):
+        self.bed.run(
+            *("helm", "upgrade", "--install", "wattledger", CHART, "--namespace=wattledger"),
+            *("--create-namespace", "--wait", "--timeout=4m", "--values=-"),
+            "--set=image.repository=localhost/wattledger,config.grid.zone=DE,node.cgroupVersion=1",
+            *arguments,
+            input=json.dumps(values or {}),
+        )
+
+    def pods(self, component):
+        listed = self.kubectl(f"get pods --output=json --selector=app.kubernetes.io/component={component}")
+        return json.loads(listed)["items"]
+
+    def address(self, component):
+        def ready():
+            pods = [pod for pod in self.pods(component) if "deletionTimestamp" not in pod["metadata"]]
+            return [p for p in pods if p["status"].get("containerStatuses", [{}])[0].get("ready")]
+
+        (pod,) = wait_for(ready, 240, 1)
+        return f"{pod['status']['podIP']}:{pod['spec']['containers'][0]['ports'][0]['containerPort']}"
+
+    def scraper(self, component):
+        url = f"http://{self.address(component)}"
+        return lambda: self.bed.call(scrape, url)
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(image, tmp_path_factory):
+    with bed("kubernetes", tmp_path_factory.mktemp("cluster"), IMAGES=image) as inside:
+        # In place of kube-proxy: pods get a route, and the API server its usual address.
+        network = inside.path("/run/k8s/cni/bed.conflist")
+        settings = json.loads(network.read_text())
+        settings["plugins"][0]["ipam"]["routes"] = [{"dst": "10.96.0.1/32"}]
+        network.write_text(json.dumps(settings))
+        inside.run("ip", "address", "add", "10.96.0.1/32", "dev", "lo")
+        proxy = ("--listen=10.96.0.1:443", "/usr/lib/systemd/systemd-socket-proxyd", "127.0.0.1:6443")
+        with inside.running("systemd-socket-activate", *proxy, log=inside.work / "proxy.log"):
+            yield Cluster(inside)
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    shared_cluster.add_volume(f"volume-{os.urandom(4).hex()}")
+    yield shared_cluster
+    print(shared_cluster.kubectl("describe pods"))
+    print(shared_cluster.kubectl("logs --prefix --selector=app.kubernetes.io/name=wattledger", check=False))
+    shared_cluster.bed.run("helm", "uninstall", "wattledger", "--namespace=wattledger", "--ignore-not-found")
+    shared_cluster.kubectl("delete daemonsets,deployments,pvc,pods --all --grace-period=1")
+
+
+def test_after_helm_install_a_job_appears_by_name_with_its_energy(cluster):
+    cluster.helm()
+    cluster.run_job("train", "timeout 3 sha1sum /dev/zero; true")
+    read = cluster.scraper("node")
+    labels = {"scheduler": "kubernetes", "team": "default", "grid_zone": "DE", "node": "node1"}
+    wait_for(lambda: read().total(JOBS, job_name="train", share="active", **labels), 120, 1)
+    assert all(source.value for source in read().select("wattledger_source_up"))
+    cluster.scraper("collector")().lint()
+
+    inside = cluster.kubectl("exec daemonset/wattledger-node -- cat /proc/self/status /proc/self/mounts")
+    assert "CapBnd:\t0000000000000000" in inside
+    writable = {line.split()[1] for line in inside.splitlines() if " rw," in line or " rw " in line}
+    assert {path for path in writable if path.startswith(("/host", "/var"))} == {"/var/lib/wattledger"}
+    account = "--as=system:serviceaccount:wattledger:wattledger-node"
+    for asked, answer in (("watch pods", "yes"), ("get pods", "no"), ("list secrets", "no")):
+        assert cluster.kubectl(f"auth can-i {asked} {account}", check=False).strip() == answer
+
+    before = read().counters()
+    cluster.kubectl("delete pod --selector=app.kubernetes.io/component=node")
+    after = cluster.scraper("node")().counters()
+    assert all(after[series] >= value for series, value in before.items())
+
+
+def test_gkes_values_reach_the_driver_once_it_is_installed_and_leave_the_gpu_to_jobs(cluster):
+    """The stand-in driver is at GKE's paths below a folder of the test's."""
+    work, values = cluster.bed.work, yaml.safe_load((CHART / "values-gke.yaml").read_text())
+    for mount in values["gpuNodes"]["hostPaths"]:
+        mount["path"] = str(work) + mount["path"]
+    nvml = StandInNvml(work / "state")
+    gpu = nvml.add_gpu(watts=200)
+    values["gpuNodes"]["env"]["STAND_IN_NVML"] = "/var/lib/wattledger/nvml/state"
+    values |= {"node": {"stateDir": str(work / "state")}, "collector": {"enabled": False}}
+    cluster.helm(values=values)
+    assert cluster.pods("node") and not cluster.pods("gpu-node")
+
+    cluster.kubectl("label node node1 cloud.google.com/gke-accelerator=nvidia-tesla-a100")
+    wait_for(lambda: "FailedMount" in cluster.kubectl("get events") and not cluster.pods("node"), every=1)
+    (libraries := work / "home/kubernetes/bin/nvidia/lib64").mkdir(parents=True)
+    shutil.copy(nvml.library, libraries)
+    (work / "dev").mkdir()
+    os.mknod(work / "dev/nvidiactl", stat.S_IFCHR, os.makedev(195, 255))
+    read = cluster.scraper("gpu-node")
+
+    with cluster.bed.running(sys.executable, HERE / "device_plugin.py", "nvidia0", log=work / "plugin.log"):
+        cluster.run_job("on-gpu", "sleep 900", resources={"limits": {"nvidia.com/gpu": 1}})
+        wait_for(lambda: read().total(JOBS, job_name="on-gpu", component="gpu"), 120, 1)
+        assert read().total(DEVICES, device=gpu.uuid, method="counter")
+
+
+def test_probes_pass_with_tls_and_a_password(cluster, tmp_path):
+    ca, _ = issue(tmp_path, "ca")
+    certificate, key = issue(tmp_path, "server", "ca")
+    web = {
+        "tls_server_config": {"cert_file": "server.crt", "key_file": "server.key"},
+        "basic_auth_users": {"prometheus": bcrypt.hashpw(b"secret", bcrypt.gensalt(4)).decode()},
+    }
+    (tmp_path / "web.yml").write_text(yaml.safe_dump(web))
+    cluster.kubectl("create namespace wattledger", check=False)
+    cluster.kubectl(f"create secret generic web --from-file={certificate},{key},{tmp_path}/web.yml")
+    peers = [{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}}}]
+    cluster.helm(values={"web": {"secretName": "web", "scheme": "https", "allowFrom": peers}})
+    for component in ("node", "collector"):
+        address = cluster.address(component)
+        with requests.Session() as session:
+            session.trust_env = False
+            session.adapters["https://"].init_poolmanager(1, 1, assert_hostname="server")
+            for auth, status in ((None, 401), (("prometheus", "secret"), 200)):
+                reply = cluster.bed.call(session.get, f"https://{address}/metrics", auth=auth, verify=ca)
+                assert reply.status_code == status
+
+
+def test_the_plain_manifests_run_once_they_have_a_zone(cluster, tmp_path):
+    folder = shutil.copytree(ROOT / "deploy/kubernetes", tmp_path / "kubernetes")
+    cluster.kubectl(f"apply --kustomize {folder}")
+    wait_for(
+        lambda: "unknown zone" in cluster.kubectl("logs daemonset/wattledger-node", check=False), every=1
+    )
+    (folder / "config.yml").write_text("grid: {zone: world}\n")
+    cluster.kubectl(f"apply --kustomize {folder}")
+    read = cluster.scraper("node")
+    wait_for(lambda: read().select(JOBS, job_name="wattledger-collector", grid_zone="world"), every=1)
+    cluster.scraper("collector")().lint()
+    cluster.kubectl(
+        "delete clusterrolebinding,clusterrole,serviceaccount --selector=app.kubernetes.io/name=wattledger"
+    )

@@ -1,0 +1,223 @@
+"""install.sh and the units, under a real systemd with no network."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+from tests.beds import bed
+from tests.support.machine import Machine, drawing
+from tests.support.nvml import StandInNvml
+from tests.support.programs import ROOT, need, wait_for
+from tests.support.scrape import scrape
+
+UNITS = sorted((ROOT / "deploy/systemd").glob("*.service"))
+DEVICES = "wattledger_device_energy_joules_total"
+JOBS = "wattledger_job_energy_joules_total"
+COUNTER = "/sys/class/powercap/intel-rapl:0/energy_uj"
+SLURM_CONF = """\
+ClusterName=test
+SlurmctldHost=node1(127.0.0.1)
+SlurmUser=root
+StateSaveLocation=/run/slurm
+MpiDefault=none
+MailProg=/bin/true
+NodeName=node1 NodeAddr=127.0.0.1 CPUs=8
+PartitionName=all Nodes=node1 Default=YES
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.stem)
+def test_a_units_exposure_is_under_three(unit):
+    check = [need("systemd-analyze"), "security", "--offline=true", "--threshold=29", unit]
+    result = subprocess.run(check, capture_output=True, text=True)
+    assert result.returncode == 0 and not result.stderr, result.stdout + result.stderr
+
+
+@pytest.mark.slow
+def test_the_scripts_pass_shellcheck():
+    scripts = [*(ROOT / "deploy").rglob("*.sh"), ROOT / "deploy/systemd/open-meters"]
+    subprocess.run([need("shellcheck"), *scripts], check=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--zone"], "--zone needs a value"),
+        (["--zone", "--collector"], "--zone needs a value"),
+        (["--region=DE"], "unknown option --region"),
+        (["--zone=DE", "--wheels", "/no such/folder"], "/no such/folder has no wattledger wheel"),
+    ],
+)
+def test_the_install_script_names_a_wrong_option(arguments, message):
+    result = subprocess.run([ROOT / "deploy/systemd/install.sh", *arguments], capture_output=True, text=True)
+    assert result.returncode == 1 and message in result.stderr
+
+
+class Server:
+    """A machine with one RAPL counter that only root can read, and a GPU."""
+
+    def __init__(self, inside, checkout):
+        self.run, self.path, self._call = inside.run, inside.path, inside.call
+        self._checkout = checkout
+        # What PrivateDevices copies from an ordinary /dev.
+        self.run("mount", "--mkdir", "--types=devpts", "devpts", "/dev/pts")
+        self.run("sh", "-ec", "ln -sf pts/ptmx /dev/ptmx; mkdir -p /dev/shm")
+        machine = Machine(inside.work)
+        self.package = machine.add_zone("intel-rapl:0", "package-0")
+        self.package.file.chmod(0o400)
+        for folder in ("class", "devices/virtual"):
+            self.run("mount", "--bind", machine.sysfs / folder, f"/sys/{folder}")
+        nvml = StandInNvml(inside.work)
+        self.gpu = nvml.add_gpu()
+        # Under /dev, so that a unit which hid the devices would not find the GPU.
+        self.run("mount", "--mkdir", "--bind", nvml.library.parent, "/dev/nvml")
+        self.path("/etc/wattledger").mkdir()
+        self.path("/etc/wattledger/node.env").write_text(
+            "LD_LIBRARY_PATH=/dev/nvml\nSTAND_IN_NVML=/dev/nvml/state\nWATTLEDGER_INTERVAL=0.5\n"
+        )
+
+    def install(self, *arguments):
+        """What it printed, with the exit status last."""
+        script, wheels = self._checkout / "deploy/systemd/install.sh", self._checkout / "dist/wheels"
+        return self.run(
+            "sh", "-c", 'umask 077; "$@" 2>&1; echo $?', "-", script, "--wheels", wheels, *arguments
+        )
+
+    def scrape(self, port=9999):
+        return self._call(scrape, f"http://127.0.0.1:{port}")
+
+    def show(self, name, unit="wattledger-node"):
+        return self.run("systemctl", "show", "--value", "--property", name, unit).strip()
+
+    def restart(self):
+        self.run("systemctl", "restart", "wattledger-node")
+
+
+@pytest.fixture(scope="module")
+def server(checkout, tmp_path_factory):
+    with bed("systemd", tmp_path_factory.mktemp("systemd"), BINDS=checkout) as inside:
+        server = Server(inside, checkout)
+        refusal = server.install()
+        assert "--zone world" in refusal and refusal.endswith("1\n")
+        assert not server.path("/opt/wattledger").exists()
+        output = server.install("--zone", "NO", "--listen-address", "127.0.0.1:9999", "--collector")
+        assert output.endswith("\n0\n"), output
+        yield server
+
+
+@pytest.mark.root
+def test_the_node_keeps_its_counters_across_a_restart(server):
+    wait_for(lambda: server.scrape().select(DEVICES, device=server.gpu.uuid))
+    before = server.scrape().total(DEVICES)
+    server.package.add_joules(20)
+    server.gpu.add_joules(30)
+    wait_for(lambda: server.scrape().total(DEVICES) == approx(before + 50))
+    counters, pid = server.scrape().counters(), server.show("MainPID")
+    server.restart()
+    after = server.scrape()
+    assert server.show("MainPID") != pid and after.counters() == counters
+    assert {sample.labels["grid_zone"] for sample in after.select(JOBS)} == {"NO"}
+    assert {sample.labels["method"] for sample in after.select(DEVICES)} == {"counter"}
+
+
+@pytest.mark.root
+def test_neither_service_is_root_and_only_the_node_can_read_rapl(server):
+    for unit in UNITS:
+        status = server.run("cat", f"/proc/{server.show('MainPID', unit.name)}/status")
+        assert re.search(r"Uid:\t[1-9].*CapBnd:\t0+\n.*Seccomp:\t2", status, re.DOTALL)
+        assert not server.run("systemd-analyze", "verify", "--recursive-errors=yes", unit.name)
+        first = server.show("WatchdogTimestampMonotonic", unit.name)
+        wait_for(lambda unit=unit, first=first: server.show("WatchdogTimestampMonotonic", unit.name) != first)
+    assert server.run("stat", "--format=%a %U %G", COUNTER) == "440 root wattledger\n"
+    server.run("systemctl", "reload", "wattledger-collector")
+    wait_for(lambda: "reloaded the config" in server.run("journalctl", "--unit=wattledger-collector"))
+    server.scrape(9878).lint()
+
+
+@pytest.mark.root
+def test_another_users_command_becomes_a_job(server):
+    command = (
+        "/usr/local/bin/wattledger",
+        "run",
+        "--job=by-hand",
+        "--",
+        "timeout",
+        "3",
+        "sha1sum",
+        "/dev/zero",
+    )
+    with drawing({server.package: 100}):
+        server.run("runuser", "-u", "nobody", "--", "env", "-C", "/", *command, check=False)
+    wait_for(lambda: server.scrape().total(JOBS, job_name="by-hand", user="nobody"))
+
+
+@pytest.mark.root
+def test_the_hardened_node_names_slurm_jobs_through_munge(server):
+    programs = [
+        shutil.which(name) for name in ("munged", "mungekey", "slurmctld", "sbatch", "squeue", "scontrol")
+    ]
+    (plugins,) = Path("/usr/lib").glob("*/slurm-wlm")
+    linked = subprocess.run(
+        ["ldd", *programs, plugins / "auth_munge.so"], capture_output=True, text=True
+    ).stdout
+    shutil.copytree(plugins, server.path(plugins))
+    for file in {*programs, *re.findall(r"=> (/\S+)", linked)}:
+        if not server.path(file).exists():
+            shutil.copy(file, server.path(file))
+    server.run(
+        "mkdir",
+        "-p",
+        "/etc/slurm",
+        "/run/slurm",
+        *(f"/{top}/munge" for top in ("etc", "run", "var/log", "var/lib")),
+    )
+    server.path("/etc/slurm/slurm.conf").write_text(SLURM_CONF)
+    server.path("/etc/hosts").write_text("127.0.0.1 localhost node1\n")
+    as_root = ("env", "-u", "SLURM_CONF")
+    server.run(*as_root, "sh", "-ec", "mungekey --create; munged --force; slurmctld")
+    # With no slurmd the job stays pending, so its cgroup is made by hand.
+    submit = "sbatch --parsable --job-name=train --account=physics --wrap=true"
+    job = server.run(*as_root, "runuser", "-u", "nobody", "--", "sh", "-c", f"cd /; {submit}").strip()
+    group = f"/sys/fs/cgroup/system.slice/slurmstepd.scope/job_{job}"
+    server.run("mkdir", "-p", group)
+
+    def named():
+        server.run("sh", "-c", f"echo $$ >{group}/cgroup.procs; head -c 9M /dev/zero | sha1sum")
+        server.package.add_joules(40)
+        return server.scrape().total(JOBS, scheduler="slurm", job_name="train", team="physics", user="nobody")
+
+    wait_for(named, every=0.3)
+
+
+@pytest.mark.root
+def test_a_wrong_upgrade_changes_nothing(server):
+    before = server.show("MainPID"), server.run("find", "/opt/wattledger", "-maxdepth", "1")
+    refusal = server.install("--zone=DE", "--listen-address=:1")
+    assert "has zone NO, not DE" in refusal and refusal.endswith("1\n")
+    assert (server.show("MainPID"), server.run("find", "/opt/wattledger", "-maxdepth", "1")) == before
+    assert "127.0.0.1:9999" in server.path("/etc/wattledger/node.env").read_text()
+
+
+@pytest.mark.root
+def test_uninstalling_and_installing_again_keeps_the_books_and_the_settings(server):
+    config = server.path("/etc/wattledger/config.yml")
+    config.write_text(config.read_text() + "pue: 1.3  # ours\n")
+    server.package.add_joules(10)
+    wait_for(lambda: server.scrape().total(DEVICES, component="cpu") == approx(server.package.true_uj / 1e6))
+    counters = server.scrape().counters()
+
+    server.run("/opt/wattledger/uninstall.sh")
+    assert server.show("LoadState") == "not-found" and server.show("ActiveState") == "inactive"
+    assert not server.run("find", "/opt", "/usr/local", "/etc/systemd", "/etc/udev", "-name", "*wattledger*")
+    assert server.run("stat", "--format=%a %G", COUNTER) == "400 root\n"
+
+    for _ in range(2):
+        assert (output := server.install("--zone=no")).endswith("\n0\n"), output
+        after = server.scrape()
+        assert after.counters() == counters and after.total("wattledger_pue") == 1.3
+    assert len(list(server.path("/opt/wattledger").glob("release.*"))) == 1
