@@ -100,7 +100,7 @@ def read_sheet(path: Path, columns: Sequence[Column]) -> Sheet:
 def _is_note(cells: Sequence[str], time_place: int) -> bool:
     """A total or a remark under the table."""
     time = "".join(cells[time_place : time_place + 1])
-    return cells[0][:1].isalpha() and (len(cells) == 1 or not re.search(r"\d", time))
+    return bool(re.match(r"\D", cells[0])) and (len(cells) == 1 or not re.search(r"\d", time))
 
 
 def _lines(path: Path) -> list[str]:

@@ -163,8 +163,7 @@ def _labels(series: Any) -> dict[str, str]:
 def _add_points(series: Series, part: Any, start: int, end: int) -> None:
     points = series.points
     for point in part.points:
-        moment = -(-point.interval.end_time.seconds // MINUTE_SECONDS) * MINUTE_SECONDS
-        typed = point.value
-        value = typed.double_value or typed.int64_value  # the member that is not set reads as 0
+        moment = point.interval.end_time.seconds
+        value = point.value.double_value or point.value.int64_value  # the member that is not set reads as 0
         if start < moment <= end and 0 <= value < math.inf:
-            points[moment] = value
+            points[moment + -moment % MINUTE_SECONDS] = value

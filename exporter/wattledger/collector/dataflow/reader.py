@@ -164,8 +164,8 @@ def _add_worker(job: _Reading, series: Series, uptime: dict[int, float]) -> None
     utilisation = series.points[min(series.points)]
     for moment in sorted(series.points.keys() | uptime.keys()):
         utilisation = series.points.get(moment, utilisation)
-        part = min(uptime.get(moment, MINUTE_SECONDS) / MINUTE_SECONDS, 1.0)
-        job.minutes[moment].add(machine, part, utilisation)
+        part = uptime.get(moment, MINUTE_SECONDS) / MINUTE_SECONDS
+        job.minutes[moment].add(machine, part if part < 1 else 1.0, utilisation)
         job.present_vcpus[moment] += machine.vcpus
 
 

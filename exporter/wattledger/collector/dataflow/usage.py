@@ -26,7 +26,7 @@ class Minute(Struct, gc=False):
 
     def add(self, machine: Machine, workers: float, utilisation: float) -> None:
         """Add workers that all have this utilisation. The curve is not straight, so never pass a mean."""
-        utilisation = min(max(utilisation, 0.0), 1.0)  # a shared core can burst past its share
+        utilisation = utilisation if utilisation < 1 else 1.0  # a shared core can burst past its share
         boavizta, ccf = machine.watts(utilisation)
         boavizta_idle, ccf_idle = machine.idle_watts
         self.workers += workers
