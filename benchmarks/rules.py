@@ -23,7 +23,7 @@ from tests.support.prometheus import encode, prometheus
 JOBS_PER_NODE = 20
 USERS = 200
 LIFE_MINUTES = 360
-EVALUATIONS = 4
+EVALUATIONS = 3
 
 
 def specimens(directory, modelled):
@@ -68,14 +68,13 @@ def fill(server, series, nodes):
         ended = [(began - 60 * minutes[-1] + 1, None)] if (age or 0) >= LIFE_MINUTES else []
         return encode([(began - 60 * ago, constant or math.log(1000 - ago)) for ago in minutes] + ended)
 
+    opened = began - 7 * HOUR
     for specimen in series:
         name = specimen["__name__"]
-        if name == "wattledger:ledger" or name == "wattledger:started" or name.endswith("booked:total"):
-            constant = (
-                began - 7 * HOUR if name == "wattledger:started" or specimen.get("book") == "opened" else 0
-            )
-            specimen = specimen | {"started": str(began - 7 * HOUR)} if "started" in specimen else specimen  # noqa: PLW2901
-            server.write((labels, books(age, constant)) for labels, age in copies(specimen, nodes))
+        if name.endswith((":ledger", ":started", ":wattledger_booked:total")):
+            constant = opened if name.endswith(":started") or specimen.get("book") == "opened" else None
+            started = {"started": str(opened)} if "started" in specimen else {}
+            server.write((labels, books(age, constant)) for labels, age in copies(specimen | started, nodes))
 
     # The scrapes to come are stored ahead, so that only the rules are at work while they are timed.
     now = int(time.time())
@@ -91,19 +90,21 @@ def fill(server, series, nodes):
 
 def cpu_seconds(server, file, rules):
     """The CPU time of one evaluation of `rules`, as a mean after a first one that makes the new series."""
-    name = rules[0].get("record") or rules[0]["alert"]
-    file.write_text(yaml.safe_dump({"groups": [{"name": name, "interval": "10s", "rules": rules}]}))
+    name = rules[0]["record"]
+    marker = {"record": "benchmark:evaluated", "labels": {"group": name}, "expr": "vector(time())"}
+    file.write_text(
+        yaml.safe_dump({"groups": [{"name": name, "interval": "10s", "rules": [*rules, marker]}]})
+    )
     server.process.send_signal(signal.SIGHUP)
     process = psutil.Process(server.process.pid)
     marks = {}
 
     def done():
-        loaded = server.rules()
-        if loaded and loaded[0]["name"] == name and loaded[-1]["health"] != "unknown":
-            marks.setdefault(loaded[-1]["lastEvaluation"], sum(process.cpu_times()[:2]))
+        if evaluated := server.total(f'last_over_time(benchmark:evaluated{{group="{name}"}}[1h])'):
+            marks.setdefault(evaluated, sum(process.cpu_times()[:2]))
         return len(marks) > EVALUATIONS
 
-    wait_for(done, 900, every=1)
+    wait_for(done, 900, every=0.5)
     assert not server.rule_errors(), server.rule_errors()
     first, *_, last = marks.values()
     return (last - first) / EVALUATIONS

@@ -241,6 +241,19 @@ def test_a_node_away_for_longer_than_the_memory_is_not_counted_twice(tmp_path):
         assert not past.query("team:wattledger_gap_kwh:increase1h", past.now)
 
 
+def test_shards_that_split_a_job_add_up_in_one_store(tmp_path):
+    halves = {"a": job("wide", 0, 600, nodes=("n1", "n2")), "b": job("wide", 0, 600, nodes=("n3",))}
+    with history(tmp_path / "store", Fleet([])) as store:
+        for shard, half in halves.items():
+            with history(tmp_path / shard, Fleet([half])) as past:
+                past.run(START + 660)
+                recorded = past.query_range('{__name__=~".+:wattledger_.+"}', START, past.now, 60)
+                store.write((labels | {"shard": shard}, samples) for labels, samples in recorded)
+        for book in "job", "group":
+            kwh = store.total(booked(book, "kwh", 360), past.now)
+            assert kwh == approx(Fleet(list(halves.values())).kwh(START + 299))
+
+
 def test_falling_back_on_a_model_does_not_make_the_past_modelled(tmp_path):
     fleet = Fleet([job("a", 0, HOUR)])
     with history(tmp_path, fleet) as past:
