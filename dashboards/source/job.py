@@ -131,6 +131,6 @@ def build() -> m.Dashboard:
         ),
         (7, [(12, _power("component", p.COMPONENTS)), (12, _power("node"))]),
         (7, [(12, area) for area in areas]),
-        (9, [(24, _runs())]),
+        (7, [(24, _runs())]),
         variables=_variables(),
     )

@@ -63,7 +63,7 @@ def _top_jobs() -> table.Panel:
             "the most now. The Jobs dashboard lists every job.",
             "No job used energy in this range",
         ),
-        *job_columns("ID", "Team", "User"),
+        *job_columns("ID", "Team"),
         Column("Energy", f"{books.kwh(JOB)} and {top}", p.ENERGY, width=100),
         Column("Carbon", top, p.CARBON, bar=True, width=260),
         sort="Carbon",

@@ -146,6 +146,6 @@ def bars(
     panel = _filled(described(bargauge.Panel(), about, quantity), series, colours, True)
     panel.reduce_options(_last()).orientation(c.VizOrientation.HORIZONTAL).min(0)
     panel.display_mode(c.BarGaugeDisplayMode.BASIC).value_mode(c.BarGaugeValueMode.TEXT)
-    panel.name_placement(c.BarGaugeNamePlacement.LEFT).sizing(c.BarGaugeSizing.MANUAL).max_viz_height(26)
-    panel.text(common.VizTextDisplayOptions().title_size(13).value_size(14))
+    panel.name_placement(c.BarGaugeNamePlacement.LEFT).sizing(c.BarGaugeSizing.MANUAL).max_viz_height(36)
+    panel.text(common.VizTextDisplayOptions().title_size(12).value_size(14))
     return panel.max(1) if quantity.unit == SHARE.unit else panel

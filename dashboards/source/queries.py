@@ -49,7 +49,9 @@ class Books:
     def cost(self) -> str:
         place = "cluster, grid_zone"
         prices = f"last_over_time(zone:wattledger_price_per_kwh:avg[{RANGE}s])"
-        return f"sum by (currency) ({prices} * on ({place}) group_left () {self.kwh(place)})"
+        costs = f"{prices} * on ({place}) group_left () {self.kwh(place)}"
+        # Zero where there is a price and no energy, so that no figure always means no price.
+        return f"sum by (currency) ({costs}) or on () 0 * max by (currency) ({prices})"
 
 
 def so_far(accounts: str, matchers: str, by: str, window: str = f"{RANGE}s") -> str:

@@ -25,7 +25,7 @@ def cost(books: Books) -> stat.Panel:
     about = About(
         "Cost",
         "Energy in the range × PUE × the latest `price` in the config. Zones without one are left out.",
-        "None priced",
+        "No price set",
     )
     return p.tile(about, p.MONEY, books.cost(), caption="{{currency}}")
 

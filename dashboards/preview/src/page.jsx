@@ -30,14 +30,13 @@ data.standardTransformersRegistry.setInit(() => [...new Set(Object.values(data.s
 for (const [pluginId, plugin] of Object.entries(plugins)) scenes.sceneUtils.registerRuntimePanelPlugin({ pluginId, plugin });
 
 function variable(v) {
-  const chosen = url.getAll(`var-${v.name}`);
-  const value = chosen.length ? (v.multi ? chosen : chosen[0]) : v.current?.value ?? '';
+  const value = v.current?.value ?? '';
   const base = { name: v.name, label: v.label, hide: v.hide, value };
   const list = { ...base, text: value, isMulti: v.multi, includeAll: v.includeAll, allValue: v.allValue, defaultToAll: v.includeAll };
   switch (v.type) {
     case 'datasource': return new scenes.DataSourceVariable({ ...list, pluginId: v.query });
     case 'query': return new scenes.QueryVariable({ ...list, query: v.query, datasource: v.datasource, regex: v.regex ?? '', sort: v.sort, refresh: v.refresh });
-    case 'textbox': return new scenes.TextBoxVariable({ ...base, value: value || v.query });
+    case 'textbox': return new scenes.TextBoxVariable(base);
     default: throw new Error(`variable type ${v.type} is not modelled`);
   }
 }
@@ -102,6 +101,10 @@ const scene = new scenes.EmbeddedScene({
   controls: [new scenes.VariableValueSelectors({})],
   body: new scenes.SceneGridLayout({ children: dashboard.panels.map(gridItem), isLazy: false, isDraggable: false, isResizable: false }),
 });
+for (const { urlSync, state } of scene.state.$variables.state.variables) {
+  const [key, chosen] = [`var-${state.name}`, url.getAll(`var-${state.name}`)];
+  if (chosen.length) urlSync.updateFromUrl({ [key]: state.isMulti ? chosen : chosen[0] });
+}
 const href = (link) => scenes.sceneGraph.interpolate(scene, link.url + (link.keepTime ? '&${__url_time_range}' : ''));
 window.preview = {
   ready: () => idle() && panels.every((p) => !plugins[p.type] || drawn.has(p.id)),

@@ -53,12 +53,13 @@ function Table(p) {
 export const drawn = new Map(); // panel id -> the frames it drew, after transformations and overrides
 
 function plugin(View, custom = {}) {
+  const isTile = [Stat, BarGauge].includes(View); // These show the text for no value as their value.
   const Panel = (p) => {
     const { colors } = ui.useTheme2();
     drawn.delete(p.id);
     if (!['Done', 'Error'].includes(p.data.state)) return null;
     drawn.set(p.id, p.data);
-    if (p.data.series.some((frame) => frame.length)) return <View {...p} />;
+    if (isTile || p.data.series.some((frame) => frame.length)) return <View {...p} />;
     const centred = { display: 'grid', placeItems: 'center', height: '100%', textAlign: 'center', color: colors.text.secondary };
     return <div style={centred}>{p.fieldConfig.defaults.noValue ?? 'No data'}</div>;
   };
