@@ -22,7 +22,7 @@ class Footprint(Struct):
     tasks: int
     start: float
     seconds: float
-    """While any of its tasks or runs was running."""
+    """From first start to last end, less any time between tasks."""
     figures: Figures
     opening_kwh: float
     """The part of `figures.kwh` from before Prometheus saw the job."""
@@ -31,7 +31,7 @@ class Footprint(Struct):
 
 
 class _Book(Struct):
-    """A job has several if it was requeued or relabelled, or if the books reopened while it ran."""
+    """A job has several if it was relabelled, came back after the memory, or ran as the books reopened."""
 
     labels: Labels
     use: Use

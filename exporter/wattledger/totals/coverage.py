@@ -44,7 +44,8 @@ def stretches(prometheus: Prometheus, start: int, end: int) -> list[Stretch]:
 
 def _opened_times(prometheus: Prometheus, start: int, end: int) -> dict[int, float]:
     """For `end` and each slot's end before it, when the books then in use opened, if the rules ran."""
-    latest = f"max(last_over_time({_OPENED}[{SLOT_SECONDS}s]))"
+    # A second less, since Prometheus 2 includes both ends of a range.
+    latest = f"max(last_over_time({_OPENED}[{SLOT_SECONDS - 1}s]))"
     times = {end: found[0][1]} if (found := prometheus.values(latest, end)) else {}
     if start // SLOT_SECONDS < (end - 1) // SLOT_SECONDS:
         for series in prometheus.series(f"{latest}[{end - start}s:{SLOT_SECONDS}s]", end):

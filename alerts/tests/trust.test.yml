@@ -1,0 +1,170 @@
+rule_files: [../trust.rules.yml]
+tests:
+  - name: an exporter is down for as long as it is listed, whatever its job is called
+    interval: 1m
+    input_series:
+      - {series: 'up{job="energy", instance="a"}', values: 1x4 0x200}
+      - {series: 'wattledger_node_info{job="energy", instance="a", node="k8s-1", exported_node="gpu1"}', values: 1x4 stale}
+      - {series: 'up{job="wattledger-node", instance="never:9877"}', values: 0x15 stale}
+      - {series: 'up{job="energy", instance="elastic"}', values: 1x4 0x5 stale}
+      - {series: 'wattledger_node_info{job="energy", instance="elastic", node="spot1"}', values: 1x4 stale}
+      - {series: 'up{job="postgres", instance="a"}', values: 0x200}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: WattledgerExporterDown}
+      - eval_time: 11m
+        alertname: WattledgerExporterDown
+        exp_alerts:
+          - exp_labels: {severity: warning, team: none, job: wattledger-node, instance: "never:9877"}
+            exp_annotations:
+              summary: The exporter on never:9877 has not answered for 10 minutes.
+              runbook: alerts/runbooks/WattledgerExporterDown.md
+      - eval_time: 200m
+        alertname: WattledgerExporterDown
+        exp_alerts:
+          - exp_labels: {severity: warning, team: none, job: energy, instance: a, node: gpu1}
+            exp_annotations:
+              summary: The exporter on gpu1 has not answered for 10 minutes.
+              runbook: alerts/runbooks/WattledgerExporterDown.md
+      - {eval_time: 200m, alertname: WattledgerCollectorDown}
+
+  - name: a collector that stops answering is down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="site", instance="a"}', values: 1x4 0x20}
+      - {series: 'wattledger_config_last_reload_successful{job="site", instance="a"}', values: 1x4 stale}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: WattledgerCollectorDown}
+      - &collector_down
+        eval_time: 16m
+        alertname: WattledgerCollectorDown
+        exp_alerts:
+          - exp_labels: {severity: warning, team: none}
+            exp_annotations:
+              summary: The collector has not answered for 10 minutes. Budgets, live intensity and Dataflow stand still.
+              runbook: alerts/runbooks/WattledgerCollectorDown.md
+      - {eval_time: 16m, alertname: WattledgerExporterDown}
+
+  - name: so is one that kept budgets and has vanished, until another takes its place
+    interval: 1m
+    input_series:
+      - {series: 'up{job="site", instance="a"}', values: 1x4 stale}
+      - {series: 'wattledger_config_last_reload_successful{job="site", instance="a"}', values: 1x4 stale}
+      - {series: 'wattledger_budget_limit_kwh{job="site", instance="a"}', values: 1x4 stale}
+      - {series: 'wattledger_config_last_reload_successful{job="site", instance="b"}', values: _x20 1x5 0x10}
+    alert_rule_test:
+      - *collector_down
+      - {eval_time: 21m, alertname: WattledgerCollectorDown}
+      - {eval_time: 25m, alertname: WattledgerConfigReloadFailed}
+      - eval_time: 33m
+        alertname: WattledgerConfigReloadFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, team: none}
+            exp_annotations:
+              summary: The collector refused its new config, and is still using the old one.
+              runbook: alerts/runbooks/WattledgerConfigReloadFailed.md
+
+  - name: sources, intensity, Dataflow and the rules, each healthy and not
+    interval: 1m
+    input_series:
+      - {series: 'wattledger_source_up{node="n1", source="rapl"}', values: 0x20}
+      - {series: 'wattledger_source_up{node="n1", source="nvml"}', values: 0x5 1x15}
+      - {series: 'wattledger_source_up{source="budgets"}', values: 0x20}
+      - {series: 'wattledger_grid_intensity_age_seconds{grid_zone="DE", provider="energycharts"}', values: 9000x20}
+      - {series: 'wattledger_grid_intensity_age_seconds{grid_zone="GB", provider="neso"}', values: 3600x20}
+      - {series: 'wattledger_dataflow_lag_seconds{project="late"}', values: 2700x20}
+      - {series: 'wattledger_dataflow_lag_seconds{project="usual"}', values: 840x20}
+      - {series: 'wattledger_pue{node="n1"}', values: 1x20}
+      - {series: 'site:wattledger_opened_time_seconds:max', values: _x18 1080}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: WattledgerSourceDown}
+      - {eval_time: 14m, alertname: WattledgerIntensityStale}
+      - {eval_time: 14m, alertname: WattledgerDataflowLagging}
+      - eval_time: 16m
+        alertname: WattledgerSourceDown
+        exp_alerts:
+          - exp_labels: {severity: warning, team: none, node: n1, source: rapl}
+            exp_annotations:
+              summary: rapl on n1 has been down for 15 minutes.
+              runbook: alerts/runbooks/WattledgerSourceDown.md
+      - eval_time: 16m
+        alertname: WattledgerIntensityStale
+        exp_alerts:
+          - exp_labels: {severity: warning, team: none, grid_zone: DE, provider: energycharts}
+            exp_annotations:
+              summary: The newest intensity for DE from energycharts is 2.5 hours old.
+              runbook: alerts/runbooks/WattledgerIntensityStale.md
+      - eval_time: 16m
+        alertname: WattledgerDataflowLagging
+        exp_alerts:
+          - exp_labels: {severity: warning, team: none, project: late}
+            exp_annotations:
+              summary: Dataflow in late is booked 45 minutes late.
+              runbook: alerts/runbooks/WattledgerDataflowLagging.md
+      - eval_time: 16m
+        alertname: WattledgerRulesNotRunning
+        exp_alerts:
+          - exp_labels: {severity: warning, team: none}
+            exp_annotations:
+              summary: Exporters are being scraped, but no kWh or gCO2e have been booked for 15 minutes.
+              runbook: alerts/runbooks/WattledgerRulesNotRunning.md
+      - {eval_time: 19m, alertname: WattledgerRulesNotRunning}
+
+  - name: a fresh install on a VM with no zone raises only info, and nothing once it has a zone and a meter
+    interval: 1m
+    input_series:
+      - {series: 'up{job="wattledger-node", instance="a"}', values: 1x130}
+      - {series: 'wattledger_node_info{job="wattledger-node", instance="a", node="vm"}', values: 1x130}
+      - {series: 'wattledger_pue{job="wattledger-node", instance="a", node="vm"}', values: 1x130}
+      - {series: 'wattledger_device_energy_joules_total{job="wattledger-node", instance="a", method="modelled"}', values: 0+600x100 60000x30}
+      - {series: 'wattledger_device_energy_joules_total{job="wattledger-collector", instance="b", method="modelled"}', values: 0+600x130}
+      - {series: 'wattledger_gap_seconds_total{node="vm", reason="restart"}', values: 900x130}
+      - {series: 'zone:wattledger_intensity_grams_per_kwh:avg{grid_zone="world", basis="guess"}', values: 473x100 stale}
+      - {series: 'zone:wattledger_intensity_grams_per_kwh:avg{grid_zone="DE", basis="yearly"}', values: _x101 340x30}
+      - {series: 'site:wattledger_opened_time_seconds:max', values: 0x130}
+      - {series: 'team:wattledger_gap_kwh:increase1h{team="none"}', values: 2x60 stale}
+    promql_expr_test:
+      - {eval_time: 130m, expr: 'last_over_time(ALERTS{severity!="info"}[1d])'}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: WattledgerIntensityGuessed
+        exp_alerts:
+          - exp_labels: {severity: info, team: none}
+            exp_annotations:
+              summary: Some nodes have no grid zone, so their carbon uses the world average of 473 gCO2e/kWh.
+              runbook: alerts/runbooks/WattledgerIntensityGuessed.md
+      - eval_time: 20m
+        alertname: WattledgerEnergyModelled
+        exp_alerts:
+          - exp_labels: {severity: info, team: none}
+            exp_annotations:
+              summary: On 1 node, some energy comes from a power model, not a meter.
+              runbook: alerts/runbooks/WattledgerEnergyModelled.md
+      - {eval_time: 130m, alertname: WattledgerIntensityGuessed}
+      - {eval_time: 130m, alertname: WattledgerEnergyModelled}
+
+  - name: gaps warn for an hour, but restarts, boots and sleep do not
+    interval: 1m
+    input_series:
+      - {series: 'site:wattledger_opened_time_seconds:max', values: 0x200}
+      - {series: 'team:wattledger_gap_kwh:increase1h{team="a"}', values: _x120 2.5x59 stale}
+      - {series: 'wattledger_gap_seconds_total{node="n1", reason="restart"}', values: _x120 1200x80}
+      - {series: 'wattledger_gap_seconds_total{node="n2", reason="restart"}', values: 900x119 908x80}
+      - {series: 'wattledger_gap_seconds_total{node="n2", reason="reboot"}', values: _x120 600x80}
+      - {series: 'wattledger_gap_seconds_total{node="n2", reason="suspend"}', values: _x120 30000x80}
+    alert_rule_test:
+      - {eval_time: 119m, alertname: WattledgerGapInBooks}
+      - eval_time: 125m
+        alertname: WattledgerGapInBooks
+        exp_alerts:
+          - exp_labels: {severity: warning, team: a}
+            exp_annotations:
+              summary: 2.500 kWh of team a could not be dated, and are in no period's total.
+              runbook: alerts/runbooks/WattledgerGapInBooks.md
+      - eval_time: 125m
+        alertname: WattledgerGapInReadings
+        exp_alerts:
+          - exp_labels: {severity: warning, team: none, node: n1, reason: restart}
+            exp_annotations:
+              summary: n1 has lost 20 minutes of readings (restart).
+              runbook: alerts/runbooks/WattledgerGapInReadings.md
+      - {eval_time: 185m, alertname: WattledgerGapInReadings}

@@ -1,0 +1,45 @@
+from datetime import UTC
+
+import pytest
+from pytest import approx
+
+from tests.support.history import DAY, HOUR, START
+from wattledger.collector.budgets.budget import Budget
+from wattledger.collector.budgets.standing import Outlook
+from wattledger.collector.budgets.tally import Source, Span, Tally
+from wattledger.totals.periods import period_at
+from wattledger.totals.use import Use
+
+MONDAY = START + 4 * DAY
+
+
+def office_hours(at):
+    return float((at - MONDAY) // DAY % 7 < 5 and 9 <= at % DAY // HOUR < 17)
+
+
+def standing(kwh_in_hour, since, now, period, limit=100):
+    spans = [Span(at, at + HOUR, True, [((), Use(kwh_in_hour(at)))]) for at in range(since, now, HOUR)]
+    outlook = Outlook(Tally(Source((), None), spans), period, now, UTC)
+    return outlook.standings(Budget({}, period, limit, "kwh", None))[0]
+
+
+@pytest.mark.parametrize("period", ["day", "week", "month", "quarter", "year"])
+def test_even_use_is_projected_exactly_and_burns_at_its_share_of_the_limit(period):
+    now = START + 40 * DAY + 5 * HOUR
+    start, end = period_at(period, now, UTC)
+    hours = (end - start) / HOUR
+    found = standing(lambda at: 2, START, now, period, limit=4 * hours)
+    assert (found.used, found.projected) == approx((2 * (now - start) / HOUR, 2 * hours))
+    assert found.burn == approx({"short": 0.5, "long": 0.5})
+    assert (found.history, found.partial) == (1, False)
+
+
+@pytest.mark.parametrize(("period", "day", "whole"), [("day", 8, 8), ("week", 11, 40)])
+def test_a_day_or_a_week_is_not_expected_to_work_through_its_night_or_weekend(period, day, whole):
+    assert standing(office_hours, MONDAY, MONDAY + day * DAY + 17 * HOUR, period).projected == approx(whole)
+
+
+def test_a_short_history_projects_its_own_pace_and_says_how_short_it_is():
+    found = standing(lambda at: 1, START + 10 * DAY, START + 11 * DAY, "month")
+    assert (found.used, found.projected, found.history) == approx((24, 21 * 24, 1 / 7))
+    assert found.partial

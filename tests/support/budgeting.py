@@ -1,0 +1,69 @@
+"""The collector's budget loop on simulated time, and a server that records what it is sent."""
+
+import contextlib
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.collector import CalendarClock, context, scraped
+from wattledger.collector.budgets.loop import BudgetLoop
+
+
+class Keeper:
+    """`poll` gives the scrape that the collector would serve at that moment."""
+
+    def __init__(self, directory, url, budgets, timezone="UTC"):
+        self._directory, self._clock, self._loop = directory, CalendarClock(0), None
+        self._settings = {"timezone": timezone}
+        self.restart(budgets=budgets, prometheus={"url": url})
+
+    def restart(self, **settings):
+        self.close()
+        self._settings |= settings
+        self._loop = BudgetLoop(context(self._settings, self._clock, self._directory))
+
+    def poll(self, at):
+        self._clock.seconds = at
+        return scraped(self._loop.step())
+
+    def close(self):
+        if self._loop:
+            self._loop.close()
+            self._loop = None
+
+
+def keeper(*arguments, **settings):
+    return contextlib.closing(Keeper(*arguments, **settings))
+
+
+def figure(scrape, name, **labels):
+    """The one value of wattledger_budget_NAME with these labels, or None."""
+    samples = scrape.select(f"wattledger_budget_{name}", **labels)
+    assert len(samples) <= 1, samples
+    return samples[0].value if samples else None
+
+
+@contextlib.contextmanager
+def recording_server(status=200, reply=b"", headers=(), certificate=None):
+    """Gives its URL and the list of (path, headers, body) that it has been posted."""
+    posts = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append((self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response_only(status)
+            for header in headers:
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(reply)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if certificate:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(*certificate)
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http{'s' * bool(certificate)}://127.0.0.1:{server.server_port}", posts
+        finally:
+            server.shutdown()
