@@ -122,7 +122,7 @@ def exporter(directory, bed=None, flags=("--interval=1",), minors=(), wrapper=()
     gpus = [nvml.add_gpu(GPU_IDLE_WATTS, minor=minor) for minor in minors]
     config = {"idle": {"cpu_watts": CPU_IDLE_WATTS, "gpu_watts": GPU_IDLE_WATTS}, "jobs": jobs}
     (directory / "config.yml").write_text(yaml.safe_dump(config))
-    address = f"127.0.0.1:{free_port()}"
+    address, log = f"127.0.0.1:{free_port()}", directory / "node.log"
     command = [*wrapper, "wattledger", "node", "--node-name=node1", f"--web.listen-address={address}", *flags]
     command += [f"--config.file={directory}/config.yml", f"--state-dir={directory}/state"]
     command += [f"--path.sysfs={machine.sysfs}"]
@@ -131,10 +131,11 @@ def exporter(directory, bed=None, flags=("--interval=1",), minors=(), wrapper=()
     call = bed.call if bed else lambda function, *arguments, **keywords: function(*arguments, **keywords)
     with (
         _following_the_load(machine.add_zone("intel-rapl:0", "package-0")),
-        start(*command, log=directory / "node.log", env=env),
+        start(*command, log=log, env=env),
     ):
         node = Exporter(f"http://{address}", call, gpus)
-        wait_for(lambda: node.scrape().select(JOB))
+        wait_for(lambda: "Traceback" in log.read_text() or node.scrape().select(JOB))
+        assert "Traceback" not in log.read_text()
         yield node
         node.assert_balanced()
-    assert "Traceback" not in (directory / "node.log").read_text()
+    assert "Traceback" not in log.read_text()

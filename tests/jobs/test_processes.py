@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.jobs.exporter import exporter
 from tests.jobs.fakes import Tracking
 from tests.support.programs import wait_for
 from wattledger.errors import UserError
@@ -42,6 +43,21 @@ def test_a_pool_of_30_workers_is_one_job_with_all_of_their_time(tmp_path):
 
     assert len(tracking.cpu_us) == 1
     assert tracking.total_us() / 1e6 == pytest.approx(usage.ru_utime + usage.ru_stime, rel=0.05)
+
+
+@pytest.mark.slow
+def test_the_exporter_shows_a_rules_job_under_its_mapped_labels(tmp_path):
+    (tmp_path / "convert.py").write_text(POOL)
+    config = {
+        "processes": [{"command": f"{tmp_path}/convert", "job_name": "convert", "team": "phys-a"}],
+        "relabel": [{"match": {"team": "phys-.*"}, "set": {"team": "physics"}}],
+        "drop_labels": ["user"],
+    }
+    with exporter(tmp_path, flags=("--interval=1", f"--path.cgroupfs={tmp_path}/none"), **config) as node:
+        subprocess.run(f"(sleep 2; echo) | {sys.executable} {tmp_path}/convert.py", shell=True, check=True)
+        labels = {(job["team"], job["user"]) for job in node.jobs(job_name="convert").values()}
+        assert labels == {("physics", "none")}
+        assert sum(node.cpu_seconds(job_name="convert").values()) > 40 * 0.03 * 0.9
 
 
 def test_children_count_once_whether_seen_or_not(node):

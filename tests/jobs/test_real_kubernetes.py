@@ -85,9 +85,10 @@ def k8s(cluster):
 def test_a_jobs_two_pods_are_one_job_that_pays_for_its_part_of_a_time_sliced_card(k8s):
     k8s.create("Job", "train", {"parallelism": 2, "template": template("exec sleep 901", **gpus(1))})
     k8s.create("Job", "eval", {"template": template("exec sleep 902", {"team": "vision"}, **gpus(1))})
+    k8s.create("Pod", "hoard", template("exec sleep 900", **gpus(1))["spec"])
     train, (evaluation,) = k8s.pids("sleep 901", 2), k8s.pids("sleep 902")
     wait_for(
-        lambda: len(k8s.node.scrape().select(JOB, scheduler="kubernetes", component="gpu", share="idle")) == 3
+        lambda: len(k8s.node.scrape().select(JOB, scheduler="kubernetes", component="gpu", share="idle")) == 4
     )
     ((job_id, labels),) = k8s.node.jobs(job_name="train").items()
     assert job_id.startswith("ml/job/train/") and labels["team"] == "ml"
@@ -107,6 +108,8 @@ def test_a_jobs_two_pods_are_one_job_that_pays_for_its_part_of_a_time_sliced_car
     assert grown(job_id=job_id, component="gpu", share="idle") == pytest.approx(
         2 * grown(team="vision", component="gpu", share="idle"), rel=0.01
     )
+    assert grown(job_name="hoard", component="gpu") == pytest.approx(grown(component="gpu", share="idle") / 4)
+    assert grown(scheduler="kubernetes", component="gpu") == pytest.approx(grown(component="gpu"))
     assert k8s.node.is_up("kubernetes")
 
 

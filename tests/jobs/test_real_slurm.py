@@ -147,7 +147,7 @@ def test_200_one_second_jobs_are_each_charged_at_the_default_interval(tmp_path):
     assert len(true) == 200 and part >= 0.95
 
 
-def test_jobs_are_found_and_pinned_without_slurms_cgroup_accounting(tmp_path):
+def test_jobs_are_found_without_slurms_cgroup_accounting(tmp_path):
     with cluster(tmp_path, ACCOUNTING="linux", CONSTRAIN_CORES="yes", CPUS=CPUS) as slurm:
         job_id = slurm.submit("burn", f"exec 2>/dev/null; sh -c 'ulimit -t 3; {SPIN}'; echo done; sleep 300")
         slurm.output(job_id)
