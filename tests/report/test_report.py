@@ -8,6 +8,7 @@ import re
 import pytest
 from click.testing import CliRunner
 from pytest import approx
+from rich.console import Console
 
 from tests.support.budgeting import keeper
 from tests.support.history import DAY, HOUR, START, Fleet, Job, history
@@ -163,3 +164,22 @@ def test_reopened_books_and_retention_count_nothing_twice(tmp_path):
         found = data(past, "--from", START, "--to", past.now)
     assert len(found["missing"]) == 2
     assert found["total"]["kwh"] == approx(0.3 * (2 - 5 / 60))
+
+
+@pytest.mark.slow
+def test_periods_that_meet_in_a_long_outage_add_up(tmp_path):
+    fleet = Fleet([Job("1", START + 200, START + DAY)], scrape_seconds=300)
+    with history(tmp_path, fleet, interval=300, memory=15 * DAY) as past:
+        past.run(START + 2 * HOUR)
+        past.outage(START + 12 * HOUR)
+        past.run(START + 13 * HOUR)
+        first = data(past, "--from", START, "--to", START + 10 * HOUR)
+        second = data(past, "--from", START + 10 * HOUR, "--to", past.now)
+    assert first["total"]["kwh"] + second["total"]["kwh"] == approx(fleet.kwh(end=past.now - 1))
+
+
+def test_a_narrow_terminal_loses_columns_and_keeps_names_whole(past, monkeypatch):
+    monkeypatch.setattr("wattledger.tables.console", lambda: Console(width=50))
+    lines = words(report(past, *WHOLE, "--by=job", "--top=2"))
+    assert lines[2] == ["Job", "Name", "Energy", "Carbon", "Idle"]
+    assert lines[5] == ["11", "parallel", "450 Wh", "216 g", "20%"]

@@ -22,9 +22,12 @@ class Keeper:
         self._settings |= settings
         self._loop = BudgetLoop(context(self._settings, self._clock, self._directory))
 
-    def poll(self, at):
+    def step(self, at):
         self._clock.seconds = at
-        return scraped(self._loop.step())
+        return self._loop.step()
+
+    def poll(self, at):
+        return scraped(self.step(at))
 
     def close(self):
         if self._loop:

@@ -62,10 +62,12 @@ def read_prices(prometheus: Prometheus, config: Config, period: Period) -> Price
     return Prices("".join(currencies), by_place)
 
 
+def percent(share: float) -> str:
+    return "<1%" if 0 < share <= 0.005 else f"{share:.0%}"
+
+
 def guess_note(uses: Iterable[Use]) -> list[str]:
     grams, guessed = map(sum, zip((0, 0), *((use.grams, use.guessed_grams) for use in uses), strict=True))
     if not guessed:
         return []
-    return [
-        f"{guessed / grams:.0%} of the carbon uses the world's average intensity. Set grid.zone on the nodes."
-    ]
+    return [f"{percent(guessed / grams)} of the carbon uses the world's average. Set grid.zone on the nodes."]

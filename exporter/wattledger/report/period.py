@@ -81,10 +81,11 @@ def read_period(
         notes.append(f"If it should: {NO_RULES}")
     if undated_kwh := sum(use.opening_kwh for _, use in everything):
         notes.append(f"Partial: {units.kwh(undated_kwh)} of unknown date is left out. --job includes it.")
+    total = row((), everything)
+    if held and prices.by_place and total.figures.cost is None:
+        notes.append("Some nodes publish no price, so some costs are unknown. Set `price` in the config.")
     notes += [*guess_note(use for _, use in everything), *filter(None, [prices.note])]
-    return PeriodReport(
-        period, by, filters, rows, row((), everything), budgets, missing, prices.currency, notes
-    )
+    return PeriodReport(period, by, filters, rows, total, budgets, missing, prices.currency, notes)
 
 
 def _coverage(prometheus: Prometheus, period: Period) -> tuple[list[Period], list[Period]]:

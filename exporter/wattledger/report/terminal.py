@@ -5,7 +5,7 @@ from datetime import tzinfo
 
 from wattledger import tables, units
 from wattledger.report.budgets import BudgetUse
-from wattledger.report.figures import Figures
+from wattledger.report.figures import Figures, percent
 from wattledger.report.job import LABELS, Footprint
 from wattledger.report.output import ratio
 from wattledger.report.period import PeriodReport, Row
@@ -19,24 +19,8 @@ def show_period(report: PeriodReport, zone: tzinfo, top: int) -> None:
     filters = "".join(f", {label} {value}" for label, value in report.filters.items())
     _say(f"{start} to {end} {zone}{filters}" + " (partial)" * report.total.partial, "")
     shown = report.rows[: top or None]
-    # Where there is only one cluster or scheduler, the width is better spent on names.
-    by = [
-        label
-        for label in report.by
-        if "job_id" not in report.by or label in LABELS[:4] or len({row.labels[label] for row in shown}) > 1
-    ]
-    priced = any(row.figures.cost is not None for row in report.rows)
-    budgeted = any(row.budget for row in (*shown, report.total))
-
-    def cells(row: Row) -> list[str]:
-        figures = _figures(row.figures, report.currency, priced)
-        return [*figures.values(), *[_budget_share(row.budget)] * budgeted]
-
     if shown:
-        header = [*map(_title, by), *_figures(Figures(), "", priced), *["Budget"] * budgeted]
-        rows = ([*(row.labels[label] for label in by), *cells(row)] for row in shown)
-        footer = ["Total", *[""] * (len(by) - 1), *cells(report.total)]
-        tables.console().print(tables.table(header, rows, len(by), footer))
+        _show_rows(report, shown)
     else:
         _say("Nothing was booked." if report.total.figures.kwh is not None else "No figures.")
     notes = list(report.notes)
@@ -48,6 +32,36 @@ def show_period(report: PeriodReport, zone: tzinfo, top: int) -> None:
         tables.console().print(tables.table(header, map(_budget_cells, report.budgets[: top or None])))
     if notes:
         _say("", *notes)
+
+
+def _show_rows(report: PeriodReport, shown: Sequence[Row]) -> None:
+    priced = any(row.figures.cost is not None for row in report.rows)
+    by = list(map(_title, report.by))
+    rows = [
+        {_title(label): value for label, value in row.labels.items()}
+        | _figures(row.figures, report.currency, priced)
+        | {"Budget": _budget_share(row.budget)}
+        for row in (*shown, report.total)
+    ]
+    rows[-1][by[0]] = "Total"
+    widths = {title: max(len(title), *(len(row.get(title, "")) for row in rows)) + 3 for title in rows[0]}
+    if not any(row.budget for row in shown):
+        del widths["Budget"]
+    spare = ["Budget"]  # Budgets have a table of their own, too.
+    if "Job" in by:
+        spare += ["Scheduler", "Cluster", "User", "Team", "Cost", "Modelled"]
+        if len({row["Job"] for row in rows[:-1]}) < len(shown):
+            spare = [title for title in spare if title not in ("Scheduler", "Cluster")]
+        for title in ("Scheduler", "Cluster"):
+            if title != by[0] and len({row[title] for row in rows[:-1]}) == 1:
+                del widths[title]
+    console = tables.console()
+    # On a narrow terminal, fewer columns read better than names folded to a letter or two.
+    for title in spare:
+        if sum(widths.values()) - 3 > console.width and title != by[0]:
+            widths.pop(title, None)
+    *body, footer = ([row.get(title, "") for title in widths] for row in rows)
+    console.print(tables.table(list(widths), body, len(widths.keys() & by), footer))
 
 
 def show_jobs(jobs: Sequence[Footprint], zone: tzinfo) -> None:
@@ -100,13 +114,13 @@ def _figures(figures: Figures, currency: str, priced: bool) -> dict[str, str]:
         "Energy": _text(figures.kwh, units.kwh),
         "Carbon": _text(figures.grams, units.grams),
         **({"Cost": _text(figures.cost, money)} if priced else {}),
-        "Idle": _text(figures.idle_share, "{:.0%}".format),
-        "Modelled": _text(figures.modelled_share, "{:.0%}".format),
+        "Idle": _text(figures.idle_share, percent),
+        "Modelled": _text(figures.modelled_share, percent),
     }
 
 
 def _budget_share(budget: BudgetUse | None) -> str:
-    return _text(budget.used_share, "{:.0%}".format) + " (partial)" * budget.partial if budget else ""
+    return _text(budget.used_share, percent) + " (partial)" * budget.partial if budget else ""
 
 
 def _budget_cells(budget: BudgetUse) -> list[str]:

@@ -25,8 +25,8 @@ def stretches(prometheus: Prometheus, start: int, end: int) -> list[Stretch]:
     The rules book an outage's energy when it is over, so an outage is one long stretch.
     """
     opened_at = _opened_times(prometheus, start, end)
-    # As far back as `booked` looks for a starting balance.
-    stored = bool(prometheus.values(f"last_over_time({_OPENED}[6h])", start))
+    # `booked` finds a starting balance across any outage that the books bridged.
+    stored = any(prometheus.values(f"last_over_time({_OPENED}[{back}])", start) for back in ("1h", "31d"))
     found = []
     for moment, opened in sorted(opened_at.items()):
         if opened > start:
