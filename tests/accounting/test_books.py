@@ -123,6 +123,28 @@ def test_series_stay_bounded_when_every_job_has_its_own_team(tmp_path):
     ledger.books.close()
 
 
+def test_brief_jobs_past_the_limit_share_one_epoch_though_nobody_scrapes(tmp_path):
+    ledger = Ledger(tmp_path / "node.db", max_jobs=1)
+    for n in range(21):
+        ledger.tick(str(n))
+        lines = ledger.tick()
+    assert summary(lines) == [("name of 0", 1000, True), ("_other", 20_000, False)]
+    assert summary(ledger.tick(scraped=700)) == [("_other", 20_000, True)]
+    assert not ledger.tick(scraped=700)
+    ledger.books.close()
+
+
+def test_a_job_that_ends_while_the_disk_is_full_is_served_afterwards(ledger, monkeypatch):
+    def full(*_):
+        raise OSError("database or disk is full")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("os.pwrite", full)
+        ledger.tick("a")
+        assert not any(ledger.tick(seconds=60, scraped=60) for _ in range(30))
+    assert summary(ledger.tick(scraped=5)) == [("name of a", 1000, True)]
+
+
 def test_a_second_user_of_the_same_state_is_refused(ledger):
     with pytest.raises(UserError, match="already using this state"):
         Ledger(ledger.path)

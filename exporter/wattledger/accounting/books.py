@@ -81,6 +81,8 @@ class Books:
         self._accounts: dict[str, _Account] = {}
         self._changes: dict[str, object] = {}
         self._folded: dict[str, str] = {}
+        self._folds: dict[str, float] = {}
+        """When each `_other` last had a job, on the clock that runs only while we are scraped."""
         self.marks: bytes | None = None
         """The caller's JSON from the last commit before the books were opened: how far it had read."""
         self.health = Health("books", "up", f"kept in {path}")
@@ -138,17 +140,21 @@ class Books:
         postings are kept for the next commit and the statement stays as it was.
         """
         now = self._clock.unix()
-        self._cover.scraped_seconds += scraped_seconds
         if scraped_seconds:
             self._mark_served()
+        if self.health.state == "up":  # or scrapers saw an old statement, without the jobs that ended since
+            self._cover.scraped_seconds += scraped_seconds
         self._folded = {key: into for key, into in self._folded.items() if key in live}
-        folds = set(self._folded.values())
+        # A fold outlasts a lull, or each brief job would open another epoch, without bound.
+        scraped = self._cover.scraped_seconds
+        self._folds = {key: used for key, used in self._folds.items() if scraped - used < HOLD_SECONDS}
+        self._folds |= dict.fromkeys(self._folded.values(), scraped)
         for account in list(self._accounts.values()):
             heading = account.heading
             if heading.ended is not None:
-                if self._cover.scraped_seconds - heading.ended >= HOLD_SECONDS:
+                if scraped - heading.ended >= HOLD_SECONDS:
                     self._retire(account)
-            elif heading.key not in live and heading.key not in folds:
+            elif heading.key not in live and heading.key not in self._folds:
                 self._finish(account)
             elif not heading.published and (last or abs(now - heading.opened) >= NAME_WAIT_SECONDS):
                 self._amend(account).published = True
@@ -170,7 +176,7 @@ class Books:
                 into = f"{place.node}/{OTHER}/{team}"
                 if into in self._open or len(self._accounts) < self._max_jobs + MAX_FOLDED_TEAMS:
                     break
-            self._folded[key] = into
+            self._folded[key], self._folds[into] = into, self._cover.scraped_seconds
             fold = self._open.get(into)
             if fold and fold.heading.place == place:
                 return fold
