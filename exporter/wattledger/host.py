@@ -35,17 +35,24 @@ class Host:
             return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
     def cpu_busy_us(self) -> dict[int, int]:
-        """Time spent working since boot, for each online logical CPU."""
+        """Time spent working since boot, for each online logical CPU; empty if that cannot be read."""
         busy = {}
-        with open(f"{self.procfs}/stat", "rb") as lines:
-            next(lines)
-            for line in lines:
-                if not line.startswith(b"cpu"):
-                    break
-                name, user, nice, system, _idle, _iowait, irq, softirq, _ = line.split(None, 8)
-                jiffies = int(user) + int(nice) + int(system) + int(irq) + int(softirq)
-                busy[int(name[3:])] = jiffies * _US_PER_JIFFY
+        try:
+            with open(f"{self.procfs}/stat", "rb") as lines:
+                for line in lines:
+                    if not line.startswith(b"cpu"):
+                        break
+                    name, *jiffies = line.split(None, 8)
+                    if name != b"cpu":  # user, nice and system; then irq and softirq
+                        busy[int(name[3:])] = sum(map(int, jiffies[:3] + jiffies[5:7])) * _US_PER_JIFFY
+        except (OSError, ValueError):
+            return {}
         return busy
+
+
+def busy_between(before_us: dict[int, int], after_us: dict[int, int]) -> dict[int, int]:
+    """The work of each CPU that is in both results of `cpu_busy_us`."""
+    return {cpu: max(0, total - before_us[cpu]) for cpu, total in after_us.items() if cpu in before_us}
 
 
 def parse_cpu_list(text: str) -> frozenset[int]:

@@ -93,6 +93,8 @@ class Reading(Struct, frozen=True, gc=False):
     origin: str
     """Names the counter's life; only readings of one origin compare. The boot id for a hardware counter."""
     use: GpuUse | None = None
+    covers: frozenset[str] = frozenset()
+    """What it counts that a meter of another method counts in its absence, such as a socket."""
 
 
 class JobName(Struct, frozen=True, cache_hash=True, gc=False):

@@ -1,4 +1,5 @@
 import shutil
+import time
 
 import pytest
 
@@ -128,3 +129,32 @@ def test_a_hardware_counter_tells_the_downtime_after_a_restart(machine, meters):
     reading = meters(machine).readings["package-0"]
     assert (reading.origin, reading.counter_uj) == (machine.host.boot_id, INTEL_RANGE_UJ - 5)
     assert reading.device.default_idle_watts == 30
+
+
+@pytest.mark.parametrize("top", ["", "intel-rapl"])
+def test_a_tree_of_plain_nested_files_that_are_replaced_is_read(tmp_path, meters, top):
+    machine = Machine(tmp_path, sockets=1)
+    (machine.procfs / "cpuinfo").unlink()
+    package = write(machine.sysfs / "class/powercap" / top / "intel-rapl:0", name="package-0", energy_uj=0)
+    dram = write(package / "intel-rapl:0:0", name="dram", energy_uj=0)
+    node = meters(machine)
+    for zone, energy_uj in ((package, 400_000_000), (dram, 50_000_000)):
+        (write(zone, new=energy_uj) / "new").replace(zone / "energy_uj")
+    time.sleep(0.002)
+    assert node.tick() == {"package-0": 400, "dram-0": 50}
+
+
+def test_no_model_is_added_beside_packages_whose_numbers_have_gaps(machine, meters):
+    machine.add_zone("intel-rapl:0", "package-0")
+    machine.add_zone("intel-rapl:f", "package-15")
+    cpus = {name: reading.device.cpus for name, reading in meters(machine).readings.items()}
+    assert cpus == {"package-0": {0, 1, 2, 3}, "package-15": {4, 5, 6, 7}}
+
+
+def test_a_counter_that_never_moves_is_down_and_not_zero_watts(machine, meters):
+    machine.add_rapl()
+    node = meters(machine)
+    for _ in range(12):
+        joules = node.tick(60)
+    assert joules == pytest.approx({"package-0": 60 * 18, "package-1": 60 * 18, "dram-0": 0, "dram-1": 0})
+    assert node.health["rapl/package-0"].detail == "its counter stands still"

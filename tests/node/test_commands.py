@@ -56,3 +56,10 @@ def test_a_running_exporter_takes_up_a_calibration_which_leaves_out_busy_devices
     watts = {sample.labels["device"]: sample.value for sample in found}
     assert watts.keys() == {rig.gpu.uuid, *rig.zones}
     assert watts[rig.gpu.uuid] == pytest.approx(47, rel=0.1)
+
+
+@pytest.mark.parametrize("flag", ["--node-name=", "--node-name=a\udcff", "--interval=nan"])
+def test_a_flag_that_makes_no_sense_stops_the_start(rig, flag):
+    result = run(rig, "node", flag)
+    assert result.returncode
+    assert f"{flag.partition('=')[0]}" in result.stderr.splitlines()[-1]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from wattledger.accounting.growth import growth
+from wattledger.accounting.marks import Marks
 from wattledger.config.meters import MetersConfig
 from wattledger.meters import open_meters
 
@@ -13,20 +13,19 @@ class Metering:
         self.meter = open_meters(machine.host, MetersConfig(**config))
         self.joules = Counter()
         self.readings = {}
-        self._last = {}
+        self._marks = Marks()
+        self._seen = set()
         self.meter.settle(30)
         self.tick(0)
 
     def tick(self, seconds=5, load=0.0, settle=True):
         """The joules of this tick, by device."""
         self.machine.advance(seconds, load)
-        self.readings = {reading.device.name: reading for reading in self.meter.read()}
-        grown = {
-            name: growth(self._last[name], reading).energy_uj / 1e6
-            for name, reading in self.readings.items()
-            if name in self._last
-        }
-        self._last |= self.readings
+        readings = self.meter.read()
+        self.readings = {reading.device.name: reading for reading in readings}
+        steps = zip(self.readings, self._marks.advance(readings), strict=True)
+        grown = {name: step.energy_uj / 1e6 for name, step in steps if name in self._seen}
+        self._seen.update(self.readings)
         self.joules.update(grown)
         if settle:
             self.meter.settle(30)

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from wattledger.config.schema import IdleConfig
+from wattledger.config.section import Watts
 from wattledger.errors import UserError
 from wattledger.records import UJ_PER_JOULE, Device, GpuUse, IdleMethod
 
@@ -24,6 +25,8 @@ def is_quiet(device: Device, use: GpuUse | None, busy_us: Mapping[int, int], sec
     """Whether nothing worked on the device for `seconds`, in which each CPU was busy for `busy_us`."""
     if device.component == "gpu":
         return use is not None and not use.utilisation and not use.all_pids()
+    if not busy_us:
+        return False
     cpus = device.cpus or busy_us.keys()
     # Bounded in cores as well as in percent: 5 % of a large socket is a whole job.
     return sum(busy_us.get(cpu, 0) for cpu in cpus) <= min(0.5, 0.05 * len(cpus)) * seconds * 1e6
@@ -33,7 +36,7 @@ def read_calibration(state_dir: Path) -> dict[str, float]:
     path = f"{state_dir}/{CALIBRATION_FILE}"  # read at every tick, where pathlib's cost shows
     try:
         with open(path, "rb") as file:
-            return msgspec.json.decode(file.read(), type=dict[str, float])
+            return msgspec.json.decode(file.read(), type=dict[str, Watts])
     except FileNotFoundError:
         return {}
     except (OSError, msgspec.DecodeError) as error:

@@ -31,6 +31,7 @@ def _filled(claims: dict[str, float], capacity: float, rest: str) -> dict[str, f
 
 def cpu_weights(socket: frozenset[int], jobs: Sequence[JobUse], busy_us: Mapping[int, int]) -> Weights:
     """Active energy follows CPU time on this socket; idle energy, the cores reserved on it."""
+    busy_us = busy_us or {0: 0}  # With no word of the CPUs, the jobs' own time must do.
     online = frozenset(busy_us)
     socket = socket & online or online
 

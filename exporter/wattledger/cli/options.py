@@ -1,5 +1,6 @@
 """Flags that several commands share. Each can also be given as a WATTLEDGER_* variable."""
 
+import math
 import os
 import re
 from collections.abc import Callable
@@ -13,6 +14,14 @@ if TYPE_CHECKING:
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PATH = click.Path(path_type=Path)
+
+
+class Seconds(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = super().convert(value, param, ctx)
+        if math.isnan(seconds):  # which is outside no range
+            self.fail("expected a number of seconds.", param, ctx)
+        return seconds
 
 
 def option(flag: str, name: str | None = None, **settings: Any) -> Decorator:
@@ -65,5 +74,5 @@ def server(port: int, interval: float, interval_help: str) -> Decorator:
         option("--web.listen-address", "address", default=f"127.0.0.1:{port}", help="HOST:PORT to serve on."),
         option("--web.config.file", "web_config_file", type=PATH, help="TLS and basic auth settings."),
         state_dir,
-        option("--interval", type=click.FloatRange(0.1, 3600), default=interval, help=interval_help),
+        option("--interval", type=Seconds(0.1, 3600), default=interval, help=interval_help),
     )

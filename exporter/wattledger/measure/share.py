@@ -6,12 +6,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from wattledger.accounting.attribution import Span, attribute
-from wattledger.accounting.growth import growth
 from wattledger.accounting.idle import Baselines, read_calibration
+from wattledger.accounting.marks import Marks
 from wattledger.config import Config
 from wattledger.errors import UserError
 from wattledger.grid import tariff
-from wattledger.host import Host
+from wattledger.host import Host, busy_between
 from wattledger.measure.odometer import resolution_seconds
 from wattledger.meters.combined import CombinedMeter
 from wattledger.meters.sources import COMPONENTS
@@ -37,6 +37,7 @@ class Share:
             self.notes[f"Idle power is not calibrated: {error}"] = None
         self._meter = CombinedMeter(host.clock, [source(host, config.meters) for source in COMPONENTS])
         self._meter.settle(DRIVER_SECONDS)
+        self._marks = Marks()
         self._last: dict[Device, Reading] = {}
         self._sums: dict[Device, Span] = {}
         self._ours: dict[int, bool] = {}
@@ -47,14 +48,12 @@ class Share:
 
     def tick(self) -> None:
         """A GPU is split as it goes. The CPU waits for the end, when the command's time is known for free."""
-        for reading in self._meter.read():
+        readings = self._meter.read()
+        for reading, grown in zip(readings, self._marks.advance(readings), strict=True):
             device = reading.device
             before, self._last[device] = self._last.get(device), reading
             if not before:
                 continue
-            grown = growth(before, reading)
-            if grown.gap:
-                self.notes[f"Some of {device.name}'s energy is missing ({grown.gap})."] = None
             span = Span(device, grown.energy_uj, grown.seconds, self._baselines.of(device).watts, reading.use)
             if reading.use:
                 self._book([self._with_last_users(span, before)], 0, {})
@@ -63,13 +62,15 @@ class Share:
                 self._sums[device] = replace(span, energy_uj=energy_uj, seconds=seconds)
             else:
                 self._sums[device] = span
+        for reason in self._marks.gap_seconds:
+            self.notes[f"Some energy is missing ({reason})."] = None
         for health in self._meter.health():
             if health.state == "down":
                 self.notes[f"{health.source}: {health.detail}. {health.remedy}"] = None
 
     def end(self, cpu_us: int, seconds: float) -> Figures:
         self.tick()
-        busy_us = {cpu: us - self._busy_us.get(cpu, us) for cpu, us in self._host.cpu_busy_us().items()}
+        busy_us = busy_between(self._busy_us, self._host.cpu_busy_us())
         self._book(list(self._sums.values()), cpu_us, busy_us)
         self._meter.close()
         if any(seconds < resolution_seconds(device) for device in self._last):

@@ -1,6 +1,7 @@
 """What a source of joules is made of."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import ClassVar
@@ -10,6 +11,7 @@ from wattledger.host import Clock, Host
 from wattledger.records import UJ_PER_JOULE, Device, GpuUse
 
 REST_OF_SERVER = frozenset({"rest of the server"})
+_BACK_TO_BACK_SECONDS = 1e-4
 
 
 class MeterError(Exception):
@@ -114,15 +116,22 @@ class NumberFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._descriptor = -1
+        self._value = self._read_at = 0.0
 
     def read(self) -> int:
-        if self._descriptor < 0:
+        if not (held := self._descriptor >= 0):
             self._descriptor = os.open(self.path, os.O_RDONLY)
         try:
-            return int(os.pread(self._descriptor, 32, 0))
+            value = int(os.pread(self._descriptor, 32, 0))
         except (OSError, ValueError) as error:
             self.close()
             raise OSError(f"{self.path}: {getattr(error, 'strerror', 'not a number')}") from None
+        now = time.monotonic()
+        if held and value == self._value and now - self._read_at > _BACK_TO_BACK_SECONDS:
+            self.close()  # A file that has been replaced would go on giving its last value.
+            return self.read()
+        self._value, self._read_at = value, now
+        return value
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, -1

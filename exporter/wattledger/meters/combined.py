@@ -1,20 +1,10 @@
-"""Joins the sources into one meter: finds them, reads them in isolation, and counts nothing twice."""
+"""Joins the sources into one meter: finds them, and reads in isolation the best of any that overlap."""
 
 import time
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from wattledger.host import Clock
-from wattledger.meters.base import (
-    AbsentError,
-    Counter,
-    MeterError,
-    Source,
-    Unreadable,
-    counted_by_other,
-    new_origin,
-)
+from wattledger.meters.base import AbsentError, Counter, MeterError, Source, Unreadable, counted_by_other
 from wattledger.meters.lag import CatchUp
 from wattledger.meters.worker import Worker, attempt
 from wattledger.records import Health, Reading
@@ -22,6 +12,7 @@ from wattledger.records import Health, Reading
 PATIENCE_SECONDS = 1.0
 SEARCH_SECONDS = 30.0
 SEARCH_SECONDS_WHEN_UP = 300.0
+STUCK_SECONDS = 600.0
 
 
 def _no_answer() -> MeterError:
@@ -38,10 +29,18 @@ class _Slot:
         self.error: Exception | None = None
         self.displaced_by = ""
         self.failed_alone = False
+        self._last_move: Reading | None = None
 
     def _read(self) -> Reading:
         counter = self.counter
-        return Reading(counter.device, counter.read_uj(), self._clock.now(), counter.origin, counter.use())
+        counter_uj, now = counter.read_uj(), self._clock.now()
+        reading = Reading(counter.device, counter_uj, now, counter.origin, counter.use(), counter.covers)
+        if not self._last_move or counter_uj != self._last_move.counter_uj:
+            self._last_move = reading
+        elif counter.device.component == "cpu" and now.awake - self._last_move.at.awake > STUCK_SECONDS:
+            # Some hypervisors offer RAPL zones that never move, and no running CPU draws nothing.
+            raise MeterError("its counter stands still", "Enable RAPL in the firmware, or accept the model.")
+        return reading
 
     def take(self) -> Reading | None:
         outcome = (self.worker.take() or _no_answer()) if self.worker else attempt(self._read)
@@ -126,7 +125,6 @@ class _Watch:
 class CombinedMeter:
     def __init__(self, clock: Clock, sources: list[Source]) -> None:
         self._watches = [_Watch(clock, source) for source in sources]
-        self._last_counted_by: dict[str, str] = {}
         self._catch_up: CatchUp | None = None
         self._has_read = False
         for watch in self._watches:
@@ -151,13 +149,8 @@ class CombinedMeter:
             counter = slot.counter
             slot.displaced_by = counted_by_other(counted_by, counter, source)
             if not slot.displaced_by and (reading := slot.take()):
-                if counted_by_other(self._last_counted_by, counter, source):
-                    # Another source stood in, so the growth since this one was last read is booked already.
-                    counter.origin = new_origin()
-                    reading = replace(reading, origin=counter.origin)
                 counted_by.update(dict.fromkeys(counter.covers, source))
                 readings.append(reading)
-        self._last_counted_by.update(counted_by)
         return self._without_lag(readings)
 
     def _without_lag(self, readings: list[Reading]) -> list[Reading]:

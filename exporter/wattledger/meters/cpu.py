@@ -1,6 +1,7 @@
 """What the CPUs are: make, sockets and rated power."""
 
 import re
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
@@ -15,10 +16,11 @@ _HYPERVISORS = re.compile(r"QEMU|KVM|VMware|Virtual|Google Compute Engine|Amazon
 
 
 def cpu_facts(host: Host) -> dict[str, str]:
-    """The first CPU's lines in /proc/cpuinfo. The kernel is slow to list them all."""
-    with open(host.procfs / "cpuinfo", errors="replace") as lines:
+    """The first CPU's lines in /proc/cpuinfo, if it can be read. The kernel is slow to list them all."""
+    with suppress(OSError), open(host.procfs / "cpuinfo", errors="replace") as lines:
         fields = (line.partition(":") for line in takewhile(str.strip, lines))
         return {key.strip(): value.strip() for key, _, value in fields}
+    return {}
 
 
 def is_virtual(host: Host, facts: dict[str, str]) -> bool:

@@ -20,6 +20,12 @@ def package_watts(tdp_watts: float, load: float) -> float:
     return tdp_watts * TDP_CURVE[-1][1]
 
 
+def _busy_us(host: Host) -> dict[int, int]:
+    if busy_us := host.cpu_busy_us():
+        return busy_us
+    raise OSError(f"{host.procfs}/stat lists no CPU")
+
+
 class _VmShare(Counter):
     """A function of the kernel's counters since boot, so it also covers the time that nobody was reading."""
 
@@ -33,7 +39,7 @@ class _VmShare(Counter):
         lender = vm_model.BORROWED.get(generation)
         self._host = host
         self._power = power = vm_model.GENERATIONS[generation]
-        self._vcpus = vcpus = len(host.cpu_busy_us())
+        self._vcpus = vcpus = len(_busy_us(host))
         description = (
             f"This VM's share of the whole server, memory and fans included, modelled from utilisation: "
             f"{vcpus} vCPUs at {power.idle_watts} to {power.full_watts} W each "
@@ -46,7 +52,7 @@ class _VmShare(Counter):
         super().__init__(device, origin, cpu.covering_all(host) | REST_OF_SERVER)
 
     def read_uj(self) -> int:
-        busy_us = self._host.cpu_busy_us()
+        busy_us = _busy_us(self._host)
         if len(busy_us) != self._vcpus:
             self._vcpus, self.origin = len(busy_us), new_origin()
         vcpu_seconds = self._vcpus * self._host.clock.now().awake
@@ -67,7 +73,7 @@ class _Package(Counter):
         self._before_step_uj = self._total_uj = 0
 
     def _sample(self) -> tuple[float, int]:
-        busy_us = self._host.cpu_busy_us()
+        busy_us = _busy_us(self._host)
         return self._host.clock.now().awake, sum(busy_us.get(number, 0) for number in self.device.cpus)
 
     def read_uj(self) -> int:
@@ -88,7 +94,9 @@ class Model(Source):
 
     def find(self) -> list[Counter]:
         if self._counters is None:
-            facts = cpu.cpu_facts(self.host)
+            _busy_us(self.host)  # or we would find no socket, and never look again
+            if not (facts := cpu.cpu_facts(self.host)):
+                raise OSError(f"{self.host.procfs}/cpuinfo describes no CPU")
             if cpu.is_virtual(self.host, facts):
                 self._counters = [_VmShare(self.host, facts)]
             else:

@@ -41,7 +41,10 @@ class Rapl(Source):
         root = self.host.sysfs / "class/powercap"
         # The mmio zones are the same counters by another path.
         for kind in ("intel-rapl", "intel-rapl-mmio"):
-            if counters := list(self._zones(sorted(root.glob(f"{kind}:*")))):
+            # Zones nest. The kernel also links each from the top, which a copy or a mount of one part lacks.
+            patterns = f"{kind}/{kind}:*/{kind}:*", f"{kind}/{kind}:*", f"{kind}:*/{kind}:*", f"{kind}:*"
+            zones = {zone.name: zone for pattern in patterns for zone in root.glob(pattern)}
+            if counters := list(self._zones([zones[name] for name in sorted(zones)])):
                 return counters
         if root.is_dir() and any(not link.exists() for link in root.iterdir()):
             raise MeterError(
@@ -60,12 +63,15 @@ class Rapl(Source):
         if not packages:
             return
         sockets = dict(enumerate(cpu.sockets(self.host)))
+        # Packages need not be numbered from 0 without gaps. If every socket has a zone, their order tells.
+        numbers = sorted({int(match[1]) for match in packages.values()})
         # On AMD, each die's zone repeats the whole socket's counter.
         has_dies = cpu.cpu_facts(self.host).get("vendor_id") not in ("AuthenticAMD", "HygonGenuine")
         seen = set()
         for zone, match in packages.items():
-            socket, die = int(match[1]), match[2] if has_dies else None
-            place = f"{socket}-die-{die}" if die else str(socket)
+            number, die = int(match[1]), match[2] if has_dies else None
+            socket = numbers.index(number) if len(numbers) >= len(sockets) else number
+            place = f"{number}-die-{die}" if die else str(number)
             if place in seen:
                 continue
             seen.add(place)

@@ -9,11 +9,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from wattledger import units
-from wattledger.accounting.growth import growth
 from wattledger.accounting.idle import is_quiet, read_calibration, write_calibration
+from wattledger.accounting.marks import Marks
 from wattledger.config import Config
 from wattledger.errors import UserError
-from wattledger.host import Host
+from wattledger.host import Host, busy_between
 from wattledger.meters import Meter, open_meters
 from wattledger.records import UJ_PER_JOULE, Device
 
@@ -30,18 +30,17 @@ def _quiet_watts(meter: Meter, host: Host, seconds: float) -> dict[Device, float
     """Mean power over the steps in which a device was quiet; None if it was busy for most of them."""
     steps = max(1, round(seconds / _STEP_SECONDS))
     tallies: dict[Device, _Tally] = defaultdict(_Tally)
-    before, busy_before = {reading.device: reading for reading in meter.read()}, host.cpu_busy_us()
+    marks, total_us = Marks(), host.cpu_busy_us()
+    marks.advance(meter.read())
     for _ in range(steps):
         time.sleep(seconds / steps)
-        after, busy_after = {reading.device: reading for reading in meter.read()}, host.cpu_busy_us()
-        busy_us = {cpu: total - busy_before.get(cpu, total) for cpu, total in busy_after.items()}
-        for device, reading in after.items():
-            tally = tallies[device]
-            grown = growth(before.get(device, reading), reading)
-            if not grown.gap and is_quiet(device, reading.use, busy_us, grown.seconds):
+        readings, before_us, total_us = meter.read(), total_us, host.cpu_busy_us()
+        busy_us = busy_between(before_us, total_us)
+        for reading, grown in zip(readings, marks.advance(readings), strict=True):
+            tally = tallies[reading.device]
+            if not grown.gap and is_quiet(reading.device, reading.use, busy_us, grown.seconds):
                 tally.energy_uj += grown.energy_uj
                 tally.seconds += grown.seconds
-        before, busy_before = after, busy_after
     return {
         device: tally.energy_uj / UJ_PER_JOULE / tally.seconds if tally.seconds >= seconds / 2 else None
         for device, tally in tallies.items()

@@ -10,14 +10,14 @@ from msgspec import Struct
 
 from wattledger.accounting.attribution import Span, attribute
 from wattledger.accounting.books import Books
-from wattledger.accounting.growth import growth
 from wattledger.accounting.idle import Baselines, is_quiet, read_calibration
+from wattledger.accounting.marks import Mark, Marks
 from wattledger.accounting.platform import Excess
 from wattledger.accounting.weights import IDLE, SYSTEM
 from wattledger.config import Config
 from wattledger.errors import UserError
 from wattledger.grid import tariff
-from wattledger.host import Host
+from wattledger.host import Host, busy_between
 from wattledger.meters import Meter
 from wattledger.node.reservations import Reservations
 from wattledger.node.view import DeviceView, View
@@ -32,25 +32,18 @@ class Tracker(Protocol):
     def close(self) -> None: ...
 
 
-class _MeterMark(Struct, array_like=True):
-    counter: Counter
-    counter_uj: int
-    at: Instant
-    origin: str
-
-
 class _BootMarks(Struct):
     """How far each counter had been read. All of them start again with the machine."""
 
     boot_id: str
     at: Instant
     busy_us: dict[int, int]
-    meters: list[_MeterMark] = []
+    meters: list[Mark] = []
     jobs: dict[str, int] | None = None
     platform_debt_uj: int = 0
 
 
-class _Marks(Struct):
+class _Stored(Struct):
     """Stored in the same transaction as the books, so that after a crash no joule is missed or read twice."""
 
     boot: _BootMarks
@@ -75,15 +68,15 @@ class Node:
         self._books = Books(state_dir / "node.db", _machine(name, host), config.max_jobs, host.clock)
 
         fresh = _BootMarks(host.boot_id, host.clock.now(), host.cpu_busy_us())
-        marks = _Marks(fresh)
+        marks = _Stored(fresh)
         if self._books.marks:
             with suppress(msgspec.DecodeError):  # without marks, we only take new baselines
-                marks = msgspec.json.decode(self._books.marks, type=_Marks)
+                marks = msgspec.json.decode(self._books.marks, type=_Stored)
         if marks.boot.boot_id != host.boot_id:
             self._books.post_gap("reboot", fresh.at.awake)
             marks.boot = fresh
         self._boot = marks.boot
-        self._meter_marks = {mark.counter: mark for mark in marks.boot.meters}
+        self._meter_marks = Marks(marks.boot.meters)
         self._tariffs = marks.tariffs | {self._tariff.grid_zone: self._tariff}
         self._baselines = Baselines(config.idle, learned=marks.learned_watts)
         self._excess = Excess(marks.boot.platform_debt_uj)
@@ -103,33 +96,37 @@ class Node:
         jobs = self.tracker.sample()
         now, busy_total_us = self._host.clock.now(), self._host.cpu_busy_us()
         seconds = now.awake - self._boot.at.awake
-        before = self._boot.busy_us
-        busy_us = {cpu: max(0, total - before.get(cpu, total)) for cpu, total in busy_total_us.items()}
+        busy_us = busy_between(self._boot.busy_us, busy_total_us)
 
         spans = self._excess.net(self._spans(readings, busy_us, seconds))
         owners = self.tracker.owners({pid for span in spans if span.use for pid in span.use.all_pids()})
         allocation = attribute(spans, jobs, owners, busy_us)
-        for span in spans:
-            self._books.post_device(self._counter(span), span.energy_uj, allocation.idle_uj[span.device])
+        devices = [DeviceView(s, allocation.idle_uj[s.device], self._baselines.of(s.device)) for s in spans]
+        for view in devices:
+            device = view.span.device
+            counter = Counter(self.place.node, device.component, device.name, device.method)
+            self._books.post_device(counter, view.span.energy_uj, view.idle_uj)
         energy = self._post_jobs(jobs, allocation.by_job, seconds)
 
-        meter_marks = list(self._meter_marks.values())
+        meter_marks = self._meter_marks.all()
         self._boot = _BootMarks(
             self._host.boot_id, now, busy_total_us, meter_marks, self.tracker.marks(), self._excess.debt_uj
         )
-        marks = _Marks(self._boot, self._baselines.learned, self._tariffs)
+        marks = _Stored(self._boot, self._baselines.learned, self._tariffs)
         statement = self._books.commit(energy, scraped_seconds, marks, last)
+        cpus = self._cpu_health(bool(busy_total_us))
         zones = {line.place.grid_zone for line in statement.jobs} | {self.place.grid_zone}
         return View(
             place=self.place,
             tariff=self._tariff,
             tariffs=[known for zone, known in self._tariffs.items() if zone in zones],
             statement=statement,
-            devices=[DeviceView(span, self._baselines.of(span.device)) for span in spans],
+            devices=devices,
             seconds=seconds,
+            busy_us=sum(busy_us.values()),
             job_energy_uj=energy,
             holds=self._reservations.update(spans, jobs, owners, now.awake),
-            health=[*self.meter.health(), *self.tracker.health(), self._books.health, calibration],
+            health=[*self.meter.health(), *self.tracker.health(), self._books.health, calibration, cpus],
             rejected=self.meter.rejected() | {"counters": self._rejected},
         )
 
@@ -138,8 +135,11 @@ class Node:
         self.meter.close()
         self._books.close()
 
-    def _counter(self, of: Span | Reading) -> Counter:
-        return Counter(self.place.node, of.device.component, of.device.name, of.device.method)
+    def _cpu_health(self, readable: bool) -> Health:
+        if readable:
+            return Health("procfs", "absent")  # which keeps it off the page and out of the metrics
+        detail = f"{self._host.procfs}/stat lists no CPU, so jobs are charged for work outside them too"
+        return Health("procfs", "down", detail, "Check --path.procfs, and unset ProcSubset=pid.")
 
     def _recalibrate(self) -> Health:
         try:
@@ -150,31 +150,17 @@ class Node:
 
     def _spans(self, readings: list[Reading], busy_us: dict[int, int], seconds: float) -> list[Span]:
         spans = []
-        gaps: dict[str, float] = {}
-        marks = {}
-        for reading in readings:
-            device, counter = reading.device, self._counter(reading)
-            mark = marks[counter] = _MeterMark(counter, reading.counter_uj, reading.at, reading.origin)
-            mark = self._meter_marks.pop(counter, mark)
-            grown = growth(Reading(device, mark.counter_uj, mark.at, mark.origin), reading)
-            if grown.gap:
-                gaps[grown.gap] = max(gaps.get(grown.gap, 0), grown.seconds)
-                self._rejected += grown.gap == "jump"
-            else:
+        for reading, grown in zip(readings, self._meter_marks.advance(readings), strict=True):
+            device = reading.device
+            self._rejected += grown.gap == "jump"
+            if not grown.gap:
                 quiet = is_quiet(device, reading.use, busy_us, seconds)
                 self._baselines.observe(device, grown.energy_uj, grown.seconds, quiet)
             # A platform meter that missed this time must not run up a debt to the parts that did not.
             if not (device.whole_server and (grown.gap or not grown.seconds)):
                 idle_watts = self._baselines.of(device).watts
                 spans.append(Span(device, grown.energy_uj, grown.seconds, idle_watts, reading.use))
-        # A silent device keeps its mark and catches up later, unless something else has stood in for it.
-        for counter, mark in self._meter_marks.items():
-            if _replaced(counter, (self._counter(reading) for reading in readings)):
-                gaps["switch"] = max(gaps.get("switch", 0), readings[0].at.awake - mark.at.awake)
-            else:
-                marks[counter] = mark
-        self._meter_marks = marks
-        for reason, gap_seconds in gaps.items():
+        for reason, gap_seconds in self._meter_marks.gap_seconds.items():
             self._books.post_gap(reason, gap_seconds)
         return spans
 
@@ -195,15 +181,6 @@ class Node:
         for row in by_job.values():  # a GPU process whose job began after the jobs were sampled
             self._books.post(*self._own[SYSTEM], self.place, row, (now - seconds, now))
         return rows
-
-
-def _replaced(silent: Counter, read: Iterable[Counter]) -> bool:
-    return any(
-        other.component == silent.component
-        and other.method != silent.method
-        and (other.device == silent.device or other.component != "gpu")
-        for other in read
-    )
 
 
 def _machine(node_name: str, host: Host) -> dict[str, str]:

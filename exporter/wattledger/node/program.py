@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from wattledger.config import Config
+from wattledger.errors import UserError
 from wattledger.health import HealthLog
 from wattledger.host import Clock, Host
 from wattledger.jobs import JobTracker
@@ -72,6 +73,8 @@ def run(
     interval: float,
     run_socket: str,
 ) -> None:
+    if not name.strip() or not name.isprintable():
+        raise UserError(f"--node-name: expected a name in printable text, got {name!r}")
     start_logging()
     signals = Signals()
     security = Security(web_config)

@@ -16,7 +16,7 @@ from wattledger.errors import UserError
 from wattledger.host import Host
 from wattledger.jobs import procfs
 from wattledger.node.view import View
-from wattledger.records import UJ_PER_JOULE, JobName
+from wattledger.records import JobName
 
 MAX_RUNS = 256
 MAX_RUNS_PER_USER = 64
@@ -45,7 +45,6 @@ class Registry:
         self._interval = interval
         self._claim = claim
         self._runs: set[_Run] = set()
-        self._busy_us = sum(host.cpu_busy_us().values())
         self._closed = threading.Event()
         self._listener: socket.socket | None = None
         try:
@@ -61,15 +60,13 @@ class Registry:
         """Make a tick, and add it to every run."""
         began = time.monotonic()
         view = tick()
-        before_us, self._busy_us = self._busy_us, sum(self._host.cpu_busy_us().values())
         for run in self._runs.copy():
             if run.key and not run.complete.is_set():
                 figures = run.figures = run.figures or runs.Figures(view.tariff)
                 figures.seconds += view.seconds
-                figures.busy_us += max(0, self._busy_us - before_us)
-                for span in (device.span for device in view.devices):
-                    idle_uj = round(span.idle_watts * span.seconds * UJ_PER_JOULE)
-                    figures.add_device(span.device, span.energy_uj, min(span.energy_uj, idle_uj))
+                figures.busy_us += view.busy_us
+                for device in view.devices:
+                    figures.add_device(device.span.device, device.span.energy_uj, device.idle_uj)
                 figures.add_command(view.job_energy_uj.get(run.key, []))
                 if run.ended_at <= began:
                     run.complete.set()

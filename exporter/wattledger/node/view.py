@@ -12,6 +12,7 @@ from wattledger.records import UJ_PER_JOULE, Device, Health, Place, Statement, T
 
 class DeviceView(Struct, frozen=True):
     span: Span
+    idle_uj: int
     baseline: Baseline
 
     @property
@@ -27,6 +28,8 @@ class View(Struct, frozen=True):
     statement: Statement
     devices: list[DeviceView]
     seconds: float
+    busy_us: int
+    """The length of this tick, and all CPUs' work in it."""
     job_energy_uj: dict[str, list[int]]
     """In this tick, by job key."""
     holds: list[Hold]

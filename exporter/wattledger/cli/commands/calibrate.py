@@ -8,7 +8,7 @@ from wattledger.cli import options
 @click.command("calibrate")
 @options.config_file
 @options.state_dir
-@options.option("--duration", type=click.FloatRange(1, 86400), default=60, help="Seconds to measure for.")
+@options.option("--duration", type=options.Seconds(1, 86400), default=60, help="Seconds to measure for.")
 @options.host_roots
 def command(
     config_file: Path | None, state_dir: Path, duration: float, sysfs: Path, procfs: Path, cgroupfs: Path
