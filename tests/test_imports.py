@@ -38,6 +38,14 @@ def test_imports_point_one_way_and_neither_parts_nor_programs_import_each_other(
     assert wrong == []
 
 
+def test_run_and_monitor_load_neither_the_schedulers_nor_yaml():
+    code = (
+        "import sys, wattledger.measure.run; from wattledger import Monitor;"
+        "print({'wattledger.jobs', 'yaml', 'rich', 'sqlite3'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
 def test_the_node_and_the_help_load_no_heavy_library():
     code = (
         "import sys, wattledger.node.program, wattledger.cli as cli;"

@@ -25,11 +25,11 @@ def printable(text: str) -> str:
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. Pass numbers as numbers."""
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in (header, *rows))
+    csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in (header, *rows))
     return text.getvalue()
 
 
-def _inert(cell: Cell) -> Cell:
+def inert(cell: Cell) -> Cell:
     if isinstance(cell, str):
         return "'" * bool(_FORMULA.match(cell)) + printable(cell)
     return cell

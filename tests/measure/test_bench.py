@@ -116,7 +116,7 @@ def test_files_that_were_saved_by_a_spreadsheet_are_continued(tmp_path, machine,
 def test_faults_show_before_anything_is_measured(tmp_path, machine):
     (tmp_path / "energy_averages.csv").write_text("run;total_time(s)\n1;2,5\n")
     for settings, cause in (
-        ({"out": tmp_path}, "comma-separated"),
+        ({"out": tmp_path}, "with the columns"),
         ({"out": tmp_path / "energy_averages.csv"}, "cannot write"),
         ({"idle_time": float("nan")}, "idle time"),
         ({"max_iters": 0}, "max_iters"),
@@ -179,3 +179,10 @@ def test_the_generation_example_gives_joules_per_token(tmp_path):
     command = [sys.executable, ROOT / "examples/text_generation.py", "--idle-time=1", "--max-new-tokens=5"]
     assert "J per token" in subprocess.check_output([*command, "--out", tmp_path], text=True)
     assert [row["tokens"] for row in rows(tmp_path / "1/energy_verbose.csv")] == ["5"] * 6
+
+
+def test_every_run_is_saved_though_nobody_reads_the_output(tmp_path):
+    command = ["wattledger", "bench", "--max-iters=1", f"--out={tmp_path}", "--", "true", "--vs", "true"]
+    with open("/dev/full", "w") as full:
+        subprocess.run(["sh", "-c", 'PYTHONUNBUFFERED=1 "$@" 2>&-', "sh", *command], stdout=full)
+    assert [row["run"] for row in rows(tmp_path / "energy_averages.csv")] == ["1", "2"]

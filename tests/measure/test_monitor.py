@@ -257,9 +257,19 @@ def test_the_log_has_a_row_for_each_window_that_was_not_cancelled(tmp_path, mach
 
 def test_a_log_file_that_holds_something_else_is_left_alone(tmp_path, machine):
     (tmp_path / "data.csv").write_text("a,b\n1,2")
-    with pytest.raises(UserError, match="expected UTF-8 with the comma-separated columns"):
+    with pytest.raises(UserError, match="expected a UTF-8 CSV file with the columns"):
         Monitor(log_file=tmp_path / "data.csv", host=machine.host)
     assert (tmp_path / "data.csv").read_text() == "a,b\n1,2"
+
+
+def test_a_log_that_fails_later_costs_no_result(tmp_path, machine):
+    package = machine.add_rapl()["package-0"]
+    monitor = Monitor(log_file=tmp_path / "log.csv", host=machine.host)
+    (tmp_path / "log.csv").write_text("something else")
+    monitor.begin_window("step")
+    package.add_joules(7)
+    with pytest.warns(RuntimeWarning, match="not logged"):
+        assert monitor.end_window("step").cpu_energy == 7
 
 
 def test_a_dropped_monitor_leaves_nothing_open(machine, nvml):

@@ -9,7 +9,6 @@ import msgspec
 import yaml
 from msgspec import inspect
 
-from wattledger.config.schema import Config
 from wattledger.errors import UserError
 
 MAX_BYTES = 1 << 20
@@ -80,10 +79,6 @@ def load_yaml(path: Path, schema: type[T]) -> T:
     except msgspec.ValidationError as error:
         message = re.sub(r"(?s)(.*) - at `\$\.?(.*)`$", r"\2: \1", str(error)).removeprefix(": ")
         raise UserError(f"{path}: {message}") from None
-
-
-def load_config(path: Path | None) -> Config:
-    return load_yaml(path, Config) if path else Config()
 
 
 def _respell(value: Any, kind: inspect.Type, where: str) -> Any:

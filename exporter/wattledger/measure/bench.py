@@ -145,10 +145,13 @@ class _Session:
                         self._iterate(result, partial(work, item))
                     show("measuring", done)
         finally:
-            for result in results:
+            try:  # All are saved before any is printed, since nobody may be reading.
                 if self._archive:
-                    self._archive.end(result, plan.tokens)
-                print(result)
+                    for result in results:
+                        self._archive.end(result, plan.tokens)
+            finally:
+                for result in results:
+                    print(result)
         return results
 
     def _measure(self, work: Callable[[], Any]) -> tuple[Measurement, Any]:
@@ -203,7 +206,7 @@ def _count(value: object) -> float | None:
 @contextmanager
 def _progress(total: int | None) -> Iterator[Callable[[str, int], None]]:
     """Drawn only between windows, so that drawing it is not measured."""
-    if not sys.stderr.isatty():
+    if not (sys.stderr and sys.stderr.isatty()):
         yield lambda *_: None
         return
     from rich.console import Console

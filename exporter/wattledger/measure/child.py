@@ -11,8 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from wattledger.jobs import procfs
-
 PASSED_ON = {
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU),
@@ -66,6 +64,8 @@ class Child:
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             import psutil
 
+            from wattledger.jobs import procfs
+
             for process in psutil.Process().children(recursive=True):
                 if stat := procfs.stat(_PROC, process.pid):
                     used_us += stat.own_us + stat.reaped_us
@@ -73,6 +73,8 @@ class Child:
 
     def is_descendant(self, pid: int) -> bool | None:
         """None if the process is gone, and was not seen to end."""
+        from wattledger.jobs import procfs  # late, as that package is a quarter of the start-up
+
         stat = procfs.stat(_PROC, pid)
         if not stat:
             return pid in self._ended or None

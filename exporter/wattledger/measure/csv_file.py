@@ -1,15 +1,40 @@
 """A CSV file to which several processes append, and which a spreadsheet may have saved in between."""
 
-import codecs
 import csv
 import fcntl
+import io
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from wattledger.errors import UserError
-from wattledger.tables import Cell, csv_text
+from msgspec import Struct
 
-MAX_HEADER_BYTES = 1 << 16
+from wattledger.errors import UserError
+from wattledger.tables import Cell, inert
+
+MAX_HEADER_BYTES = 1 << 14
+MAX_TITLE_LINES = 20
+# Not 1,234 or 1.234, which may be a thousand.
+_DECIMAL = re.compile(r"-?(?![1-9]\d{0,2}[.,]\d{3}$)[\d.,]{0,30}\d([.,])\d+([eE][-+]?\d+)?")
+
+
+class _Dialect(Struct, frozen=True):
+    header: list[str]
+    """In lower case and in the file's own order, with any columns that someone has added."""
+    separator: str = ","
+    decimal_mark: str = "."
+    line_end: str = "\n"
+
+    def text(self, rows: Sequence[Sequence[Cell]]) -> str:
+        text = io.StringIO()
+        csv.writer(text, delimiter=self.separator, lineterminator=self.line_end).writerows(
+            [
+                str(cell).replace(".", self.decimal_mark) if isinstance(cell, float) else inert(cell)
+                for cell in row
+            ]
+            for row in rows
+        )
+        return text.getvalue()
 
 
 class CsvFile:
@@ -18,6 +43,8 @@ class CsvFile:
     def __init__(self, path: Path, columns: Sequence[str]) -> None:
         self._path = path.absolute()
         self._columns = columns
+        self._names = [name.lower() for name in columns]
+        self._known = b"", _Dialect(self._names)
         self.append()
 
     def append(self, *rows: Sequence[Cell]) -> None:
@@ -26,25 +53,48 @@ class CsvFile:
             with self._path.open("a+b") as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
                 file.seek(0)
-                start = file.read(MAX_HEADER_BYTES).removeprefix(codecs.BOM_UTF8)
-                header = self._header(start) if start.strip() else list(map(str.lower, self._columns))
-                cells = (dict(zip(map(str.lower, self._columns), row, strict=True)) for row in rows)
-                text = csv_text(self._columns, ([row.get(name) for name in header] for row in cells))
-                if start.strip():
+                if dialect := self._dialect(file.read(MAX_HEADER_BYTES)):
                     file.seek(-1, 2)
-                    text = "\n" * (bool(rows) and file.read(1) != b"\n") + text.partition("\n")[2]
-                file.write(text.encode(errors="replace"))
+                    lead = dialect.line_end * (bool(rows) and file.read(1) not in b"\r\n")
+                else:
+                    dialect = _Dialect(self._names)
+                    lead = dialect.text([self._columns])
+                named = (dict(zip(self._names, row, strict=True)) for row in rows)
+                text = dialect.text([list(map(row.get, dialect.header)) for row in named])
+                file.write((lead + text).encode(errors="replace"))
         except OSError as error:
-            raise UserError(f"cannot write {self._path}: {error.strerror}") from None
+            raise UserError(f"cannot write {self._path}: {error.strerror or error}") from None
 
-    def _header(self, start: bytes) -> list[str]:
-        """The file's own order of columns, from the first line that has all of ours."""
-        wanted = set(map(str.lower, self._columns))
-        for line in start.decode(errors="replace").replace("\0", "").splitlines()[:20]:
-            header = [name.strip().lower() for name in next(csv.reader([line]), [])]
-            if wanted <= set(header) and b"\0" not in start:
-                return header
+    def _dialect(self, start: bytes) -> _Dialect | None:
+        """From the first line that has all of our columns, and the numbers under it. None if it is blank."""
+        if start and start == self._known[0]:
+            return self._known[1]
+        lines = start.decode("utf-8-sig", "replace").splitlines(keepends=True)
+        if not any(map(str.strip, lines)):
+            return None
+        for number, line in enumerate(lines[:MAX_TITLE_LINES]):
+            for separator in ",;\t|":
+                header = [name.strip().lower() for name in _cells(line, separator)]
+                if set(header).issuperset(self._names):
+                    mark = self._decimal_mark(header, lines[number + 1 :], separator)
+                    line_end = line[len(line.rstrip("\r\n")) :] or "\n"
+                    self._known = start, (dialect := _Dialect(header, separator, mark, line_end))
+                    return dialect
         raise UserError(
-            f"cannot add to {self._path}: expected UTF-8 with the comma-separated columns "
+            f"cannot add to {self._path}: expected a UTF-8 CSV file with the columns "
             f"{','.join(self._columns)}. Move it away, or choose another place."
         )
+
+    def _decimal_mark(self, header: list[str], lines: list[str], separator: str) -> str:
+        """That of the first figure that shows it, among our columns that have a unit."""
+        for line in lines:
+            for name, cell in zip(header, _cells(line, separator), strict=False):
+                found = name in self._names and "(" in name and _DECIMAL.fullmatch(cell.strip())
+                if found:
+                    return found[1]
+        # Spreadsheets separate by semicolons where the comma is taken.
+        return "," if separator == ";" else "."
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])

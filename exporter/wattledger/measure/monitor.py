@@ -10,6 +10,7 @@ from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
+from wattledger.errors import UserError
 from wattledger.grid import tariff
 from wattledger.host import Host
 from wattledger.measure import gpus
@@ -137,7 +138,10 @@ class Monitor:
             failed = ", ".join(result.incomplete)
             warnings.warn(f"a meter failed or was reset, so energy is missing: {failed}", RuntimeWarning, 3)
         if self._log and not cancel:
-            self._log.append(_row(key, result))
+            try:
+                self._log.append(_row(key, result))
+            except UserError as error:  # A full disk must cost neither the result nor the program.
+                warnings.warn(f"the window is not logged: {error}", RuntimeWarning, 3)
         return result
 
 
