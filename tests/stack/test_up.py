@@ -89,6 +89,25 @@ def test_a_process_that_burns_cpu_raises_kwh_and_carbon_in_prometheus(tmp_path):
 
 
 @pytest.mark.slow
+def test_closing_the_terminal_ends_the_stack(tmp_path):
+    need("prometheus")
+    terminal, line = os.openpty()
+    process = subprocess.Popen(
+        ["setsid", "--ctty", "wattledger", "up", f"--state-dir={tmp_path}"],
+        stdin=line,
+        stdout=line,
+        stderr=line,
+    )
+    os.close(line)
+    try:
+        with open(terminal) as screen:
+            assert any("State and logs" in text for text in screen)
+        assert process.wait(60) == 0
+    finally:
+        process.kill()
+
+
+@pytest.mark.slow
 def test_the_demo_is_marked_as_simulated_and_has_its_own_state(tmp_path):
     with up(tmp_path, "--demo") as (_, urls):
         assert "are simulated" in requests.get(urls["Simulated node 3"], timeout=30).text

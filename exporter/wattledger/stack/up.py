@@ -29,7 +29,7 @@ def up(
     demo: bool,
     say: Callable[[str], None],
 ) -> None:
-    signals = Signals()
+    signals, on_terminal = Signals(), os.isatty(1)
     state = (state / "demo" if demo else state).absolute()
     lock(state / "up.lock")
     export(state, MEMORY_SECONDS, _HURRIED_RULE_SECONDS)
@@ -47,6 +47,8 @@ def up(
         calm_at: float | None = time.monotonic() + _HURRY_SECONDS
         while (received := signals.wait(2)) in (None, signal.SIGHUP):
             children.check()
+            if received and on_terminal and not os.isatty(1):
+                return  # The terminal was closed, so no Ctrl-C can ever come.
             if received:
                 children.reload("collector")
             if calm_at and time.monotonic() > calm_at:
