@@ -207,10 +207,7 @@ class JobTracker:
             news.register(descriptor, select.POLLIN)
         while not self._site.closed.is_set():
             polling = self._processes.active or any(tree.young for tree in self._trees)
-            if any(
-                descriptor == self._wake
-                for descriptor, _ in news.poll(POLL_SECONDS * 1000 if polling else None)
-            ):
+            if self._wake in dict(news.poll(POLL_SECONDS * 1000 if polling else None)):
                 os.eventfd_read(self._wake)
             started = time.thread_time()
             with self._lock:
