@@ -20,6 +20,7 @@ def load(tmp_path):
     "saved",
     [
         CLEAN.replace("\n", "\r\n"),
+        f"---\n{CLEAN}---\n",
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.replace("pue", "PUE").replace("zone", "Zone") + "dataflow: {model: Boavizta}",
@@ -52,7 +53,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("puee: 1", "unknown field `puee`; expected one of: cluster, "),
         ("pue: 0.2", "pue: Expected `float` >= 1"),
         ("pue: nan", "pue: Expected `float`"),
-        ("pue: 1,2", "pue: Expected `float"),
+        ("pue: 1,2", "pue: Expected `float.*no unit or comma"),
+        ("pue: !!int x", "does not fit its tag"),
+        ("pue: 1\n---\npue: 2", "expected one document"),
         ("pue: 1.1\npue: 1.2", "line 2: `pue` is given twice"),
         ("grid:\n\tzone: DE", "line 2: .*indents with spaces only"),
         ("cluster:\xa0lab\npue: 1", "line 2: .*no-break spaces"),

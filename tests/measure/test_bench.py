@@ -186,3 +186,14 @@ def test_every_run_is_saved_though_nobody_reads_the_output(tmp_path):
     with open("/dev/full", "w") as full:
         subprocess.run(["sh", "-c", 'PYTHONUNBUFFERED=1 "$@" 2>&-', "sh", *command], stdout=full)
     assert [row["run"] for row in rows(tmp_path / "energy_averages.csv")] == ["1", "2"]
+
+
+def test_a_machine_with_no_meter_is_refused(tmp_path):
+    result = cli(f"--path.procfs={tmp_path}", f"--path.sysfs={tmp_path}", "true")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "no meter can be read" in result.stderr
+
+
+def test_a_comparison_is_printed_in_an_ascii_locale(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "against true '\\xe9'" in cli("--max-iters=2", "--", "true", "é", "--vs", "true").stdout

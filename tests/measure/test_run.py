@@ -52,6 +52,29 @@ def test_a_command_that_cannot_start_fails_as_in_a_shell(word, code):
     assert process.stderr.startswith(f"wattledger: cannot run {word!r}")
 
 
+def test_a_script_with_no_first_line_runs_as_in_a_shell(tmp_path):
+    (script := tmp_path / "script").write_text('echo "$1"; exit 3')
+    script.chmod(0o755)
+    process = subprocess.run(["wattledger", "run", script, "a b"], capture_output=True, text=True)
+    assert (process.returncode, process.stdout) == (3, "a b\n")
+
+
+@pytest.mark.parametrize("stream", ["-", "/dev/stdout"])
+def test_json_on_stdout_follows_the_commands_output(tmp_path, stream):
+    with open(tmp_path / "out", "w") as out:
+        subprocess.run(["wattledger", "run", "--json", stream, "echo", "kept"], stdout=out, cwd=tmp_path)
+    first, _, rest = (tmp_path / "out").read_text().partition("\n")
+    assert (first, json.loads(rest)["job_name"]) == ("kept", "echo")
+
+
+def test_with_no_meter_the_energy_is_unknown_and_not_zero(tmp_path):
+    roots = f"--path.procfs={tmp_path}", f"--path.sysfs={tmp_path}", f"--run.socket={free_port()}"
+    process, receipt = run(tmp_path, "true", *roots)
+    assert (process.returncode, receipt["methods"]) == (0, {})
+    assert "energy is unknown" in process.stderr
+    assert "kWh" not in process.stderr
+
+
 def test_a_bad_json_path_is_refused_before_the_command_runs(tmp_path):
     words = ["wattledger", "run", "--json", tmp_path / "no/file", "touch", tmp_path / "ran"]
     assert "cannot write" in subprocess.run(words, capture_output=True, text=True).stderr

@@ -1,6 +1,8 @@
 """The `wattledger` command. Each module in `commands` defines `command`, and imports its program late."""
 
+import io
 import pkgutil
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -33,3 +35,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="wattledger")
 def main() -> None:
     """What each job cost in kWh and gCO2e."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a sign that we print.

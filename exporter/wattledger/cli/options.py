@@ -48,9 +48,9 @@ def read_config(config_file: Path | None) -> "Config":
 
 
 def _default_state_dir() -> Path:
-    if os.geteuid() == 0:
-        return Path("/var/lib/wattledger")
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "wattledger"
+    base = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))
+    # A container's user may have no home.
+    return (base if os.geteuid() and base.is_absolute() else Path("/var/lib")) / "wattledger"
 
 
 config_file = option("--config.file", type=PATH, help="The YAML config file.")

@@ -63,7 +63,7 @@ def load_yaml(path: Path, schema: type[T]) -> T:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise UserError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
-        document = _respell(yaml.load(data, _TextLoader) or {}, inspect.type_info(schema), "$")
+        document = _respell(_document(data), inspect.type_info(schema), "$")
         return msgspec.convert(document, schema, strict=False)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
@@ -78,7 +78,22 @@ def load_yaml(path: Path, schema: type[T]) -> T:
         raise UserError(f"{path}: nested too deeply") from None
     except msgspec.ValidationError as error:
         message = re.sub(r"(?s)(.*) - at `\$\.?(.*)`$", r"\2: \1", str(error)).removeprefix(": ")
+        # Every value is text to us, so that word would mislead.
+        message = re.sub(
+            r"(`(float|int)( \| null)?`), got `str`", r"\1: a plain number, with no unit or comma", message
+        )
         raise UserError(f"{path}: {message}") from None
+
+
+def _document(data: bytes) -> Any:
+    """A closing `---` starts another document, but an empty one."""
+    try:
+        first, *others = [document for document in yaml.load_all(data, _TextLoader) if document] or [{}]
+    except (ValueError, KeyError, AttributeError):
+        raise yaml.YAMLError("a value does not fit its tag, such as !!int") from None
+    if others:
+        raise yaml.YAMLError("expected one document; remove the `---` between its parts")
+    return first
 
 
 def _respell(value: Any, kind: inspect.Type, where: str) -> Any:

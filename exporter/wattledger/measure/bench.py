@@ -115,7 +115,8 @@ class _Session:
         self._plan = plan
         self._archive = Archive(plan.out) if plan.out else None
         meters = DirectMeters(host, config.meters)
-        counters = meters.choose()
+        if not (counters := meters.choose()):
+            raise UserError(f"no meter can be read.{meters.causes()}")
         self._odometer = Odometer(host.clock, meters, counters)
         cards = [counter for counter in counters if counter in meters.gpus]
         self._layout = Layout(counters, dict(enumerate(cards)), tariff(config), approximate=False)

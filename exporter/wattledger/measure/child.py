@@ -1,6 +1,7 @@
 """Runs a command as if nothing stood between it and its caller, and counts all of its descendants."""
 
 import ctypes
+import errno
 import os
 import resource
 import signal
@@ -35,11 +36,7 @@ class Child:
         """Calls `tick` now and then. Returns the exit code, or the negated signal."""
         if early := signal.sigtimedwait(PASSED_ON, 0):
             exit_as(-early.si_signo)
-        # Python ignores these two, and a child would inherit that.
-        restored = signal.SIGPIPE, signal.SIGXFSZ
-        pid = os.posix_spawnp(
-            command[0], list(command), os.environ, setsigmask=self._mask, setsigdef=restored
-        )
+        pid = self._spawn(command)
         due = time.monotonic() + seconds
         while True:
             received = signal.sigtimedwait({*PASSED_ON, signal.SIGCHLD}, max(0, due - time.monotonic()))
@@ -81,6 +78,19 @@ class Child:
         while stat and stat.parent != os.getpid():
             stat = procfs.stat(_PROC, stat.parent)
         return bool(stat)
+
+    def _spawn(self, command: Sequence[str]) -> int:
+        # Python ignores these two, and a child would inherit that.
+        restored = signal.SIGPIPE, signal.SIGXFSZ
+        try:
+            return os.posix_spawnp(
+                command[0], list(command), os.environ, setsigmask=self._mask, setsigdef=restored
+            )
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            # A script with no #! line is the shell's, as it is under `time` and `env`.
+            return self._spawn(["/bin/sh", "-c", 'exec "$@"', "sh", *command])
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):

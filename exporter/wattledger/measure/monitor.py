@@ -105,8 +105,9 @@ class Monitor:
         indices: dict[Counter, int] = {}
         for index in range(len(order)) if self._wanted is None else self._wanted:
             if index not in range(len(order)):
-                causes = "".join(f" {fault}. {fault.remedy}" for fault in self._meters.faults.values())
-                raise ValueError(f"there is no GPU {index!r}: this process can see {len(order)}.{causes}")
+                raise ValueError(
+                    f"there is no GPU {index!r}: this process can see {len(order)}.{self._meters.causes()}"
+                )
             if card := order[index]:
                 indices.setdefault(card, index)
         return {index: card for card, index in indices.items()}

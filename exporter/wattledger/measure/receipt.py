@@ -76,13 +76,14 @@ def receipt_text(receipt: Receipt) -> str:
         ("gCO2e", *(f"{tariff.grams(joules / JOULES_PER_KWH):.3g}" for joules in totals)),
     ]
     times = f"{units.duration(receipt.seconds)}, {units.duration(receipt.cpu_seconds)} of CPU time"
+    title = f"{receipt.job_name}: {times}" + (f", exit code {receipt.exit_code}" if receipt.exit_code else "")
     lines = [
-        "",
-        f"{receipt.job_name}: {times}" + (f", exit code {receipt.exit_code}" if receipt.exit_code else ""),
         *("{:<16}{:>10}{:>21}{:>16}".format(*row) for row in rows),
         f"Carbon at {tariff.grams_per_kwh:g} g/kWh ({tariff.grid_zone}), PUE {tariff.pue:g}."
         + (" Set grid.zone for your own grid." if tariff.origin == "guess" else ""),
     ]
-    if receipt.source == "exporter":
+    if not receipt.methods:
+        lines = ["No meter can be read, so its energy is unknown."]
+    elif receipt.source == "exporter":
         lines.append("These figures are the exporter's, where the command is a job.")
-    return "".join(f"{printable(line)}\n" for line in (*lines, *receipt.notes))
+    return "".join(f"{printable(line)}\n" for line in ("", title, *lines, *receipt.notes))

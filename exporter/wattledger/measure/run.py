@@ -18,6 +18,7 @@ from wattledger.measure.receipt import Receipt, make_receipt, receipt_text
 from wattledger.measure.share import Share
 
 TICK_SECONDS = 1.0
+_STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
 
 
 def run(
@@ -31,7 +32,7 @@ def run(
 ) -> NoReturn:
     job_name = job_name or Path(command[0]).name
     if json_file:
-        _write(json_file, "ab", b"")
+        _write(json_file, b"")
     runner = child.Child()
     # Measured here in any case, since an exporter may stop while the command runs.
     share = Share(config, host, state_dir, runner.is_descendant)
@@ -64,16 +65,18 @@ def _report(receipt: Receipt, json_file: Path | None) -> None:
     text = receipt_text(receipt)
     if json_file:
         try:
-            _write(json_file, "wb", msgspec.json.format(msgspec.json.encode(receipt)) + b"\n")
+            _write(json_file, msgspec.json.format(msgspec.json.encode(receipt)) + b"\n")
         except UserError as error:
             text += f"wattledger: {error}\n"
     with suppress(OSError), open(2, "w", errors="replace", closefd=False) as stderr:
         stderr.write(text)
 
 
-def _write(path: Path, mode: str, data: bytes) -> None:
+def _write(path: Path, data: bytes) -> None:
+    """With no data, only check that we can. What the command wrote to a stream stays."""
+    stream = _STREAMS.get(str(path))
     try:
-        with path.open(mode) as file:
+        with open(stream or path, "wb" if data else "ab", closefd=not stream) as file:
             file.write(data)
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from None

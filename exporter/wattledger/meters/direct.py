@@ -39,6 +39,10 @@ class DirectMeters:
                     chosen.append(counter)
         return chosen
 
+    def causes(self) -> str:
+        """The faults and their remedies, to end a message with."""
+        return "".join(f" {fault}. {fault.remedy}" for fault in self.faults.values())
+
     def close(self) -> None:
         for _, counter in self._found:
             counter.close()
