@@ -34,7 +34,8 @@ services:
 
   node:
     <<: *wattledger
-    depends_on: &exported {export: {condition: service_completed_successfully}}
+    # So that Prometheus is still there for the last scrape.
+    depends_on: [prometheus]
     # The RAPL counters are root's, and NVML names processes only within one PID namespace.
     user: "0"
     pid: host
@@ -58,7 +59,7 @@ services:
 
   collector:
     <<: *wattledger
-    depends_on: *exported
+    depends_on: &exported {export: {condition: service_completed_successfully}}
     command: [collector, --config.file=/etc/wattledger/config.yml]
     volumes: [*config, collector:/var/lib/wattledger]
 

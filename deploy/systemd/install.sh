@@ -99,7 +99,8 @@ trap - EXIT
 
 ln -sfn "$release" /opt/wattledger/current
 ln -sfn /opt/wattledger/current/bin/wattledger /usr/local/bin/wattledger
-install -m 755 "$here/open-meters" "$here/uninstall.sh" /opt/wattledger/
+install -m 755 "$here/uninstall.sh" /opt/wattledger/
+install -D -m 755 -t /opt/wattledger/bin "$here/open-meters" # where SELinux expects a program
 [[ ! $node ]] || install -D -m 644 -t /etc/udev/rules.d "$here/60-wattledger.rules"
 install -m 644 "${units[@]/#/$here/}" /etc/systemd/system/
 if command -v restorecon >/dev/null; then restorecon -R /opt/wattledger /etc/wattledger; fi

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import requests
@@ -54,22 +55,30 @@ def test_the_stack_comes_up_on_loopback_and_books_energy(image, tmp_path):
     with bed("podman", tmp_path) as host:
         host.run("podman", "load", "--input", image)
         host.run("podman", "tag", "localhost/wattledger:0.1.0", "localhost/wattledger")
+        stand_ins = {}
         for name in ("prometheus", "alertmanager"):
-            shutil.copy(need(name), host.work / name)
             (host.work / "Containerfile").write_text(
-                f"FROM localhost/base\nCOPY {name} /usr/bin/\nRUN install -d -o nobody /{name}\n"
-                f'USER nobody\nENTRYPOINT ["{name}"]\n'
+                f"FROM localhost/base\nRUN install -d -o nobody /{name}\n"
+                f'USER nobody\nENTRYPOINT ["/programs/bin/{name}"]\n'
             )
             host.run("buildah", "build", "--isolation=chroot", "--tag", services[name]["image"], ".")
+            stand_ins[name] = {"volumes": [f"{Path(need(name)).parents[1]}:/programs:ro"]}
+        (folder / "compose.override.yaml").write_text(json.dumps({"services": stand_ins}))
         engine = ("podman", "system", "service", "--time=0", "unix:///run/engine.sock")
         with host.running(*engine, log=tmp_path / "engine.log"):
             wait_for(host.path("/run/engine.sock").exists)
             host.run(
-                *(need("docker-compose"), "--file", folder / "compose.yaml", "up", "--detach", "--no-build"),
+                *(need("docker-compose"), "--project-directory", folder, "up", "--detach", "--no-build"),
                 *("node", "collector", "prometheus", "alertmanager"),
                 env={"DOCKER_HOST": "unix:///run/engine.sock", "GRAFANA_PASSWORD": "chosen"},
             )
-            wait_for(lambda: host.call(requests.get, "http://127.0.0.1:9090/-/ready").ok)
+
+            def is_ready():
+                running = host.run("podman", "ps", "--format={{.Names}}").split()
+                assert len(running) >= 4, host.run("sh", "-c", "podman ps -aq | xargs -n1 podman logs 2>&1")
+                return host.call(requests.get, "http://127.0.0.1:9090/-/ready").ok
+
+            wait_for(is_ready, every=1)
             server = Prometheus("http://127.0.0.1:9090")
             booked = 'job:wattledger_carbon_grams:total{grid_zone="DE"}'
             wait_for(lambda: host.call(server.total, booked) and host.call(server.total, "up") == 2, 240, 1)

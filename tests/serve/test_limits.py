@@ -1,5 +1,6 @@
 import contextlib
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
@@ -94,11 +95,15 @@ def test_a_wrong_listen_address_is_named(serve):
 
 
 @pytest.mark.slow
-def test_a_node_keeps_sampling_in_flat_memory_under_many_requests(tmp_path):
+def test_a_node_keeps_sampling_in_flat_memory_under_many_requests(tmp_path, monkeypatch):
     node = FakeNode(tmp_path)
-    for job_id in range(100):
-        node.set_job(job_id, 0)
+    monkeypatch.setenv("MALLOC_ARENA_MAX", "512")  # as on a machine with 64 cores
     address, readings = ("127.0.0.1", node.port), set()
+
+    def all_jobs_are_shown():
+        for job_id in range(1000):
+            node.set_job(job_id, time.monotonic())
+        return requests.get(f"{node.url}/metrics", timeout=60).text.count("start_time_seconds{") > 1000
 
     def busy(_):
         with contextlib.closing(HTTPConnection(*address, timeout=60)) as connection:
@@ -110,17 +115,16 @@ def test_a_node_keeps_sampling_in_flat_memory_under_many_requests(tmp_path):
         read_to_end(send(address, b"GET /" + b"a" * (1 << 20)))
 
     with drawing({node.package: 100}), node.started("--interval=0.1") as child:
-        node.wait_until_ready()
+        wait_for(all_jobs_are_shown, 120, 0.5)
         process = psutil.Process(child.pid)
-        requests.get(node.url, timeout=60)
-        before = process.memory_info().rss
+        before, descriptors = process.memory_info().rss, process.num_fds()
         stalled = [send(address, GET[:20]) for _ in range(300)]
         with ThreadPoolExecutor(48) as pool:
-            list(pool.map(busy, range(600)))
+            list(pool.map(busy, range(200)))
         assert process.num_threads() < MAX_CONNECTIONS + 10
         assert process.memory_info().rss - before < 12 << 20
         assert len(readings) > 10, "the loop went on publishing"
         for connection in stalled:
             connection.close()
-        wait_for(lambda: process.num_threads() < 10 and process.num_fds() < 130)
+        wait_for(lambda: process.num_threads() < 10 and process.num_fds() < descriptors + 5)
     assert "Traceback" not in node.log.read_text()

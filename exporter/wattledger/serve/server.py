@@ -6,6 +6,7 @@ import socketserver
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, BinaryIO
@@ -74,7 +75,7 @@ class _Handler(BaseHTTPRequestHandler):
         ):
             reply = _refuse(status)
         else:
-            reply = self.server.site.answer(path, header("Accept", ""), header("Accept-Encoding", ""))
+            reply = self.server.answer(path, header("Accept", ""), header("Accept-Encoding", ""))
         self._send(reply, policy.headers)
         if (self.command, path, reply.status) == ("GET", "/metrics", 200):
             self.server.scrapers.served(
@@ -107,6 +108,7 @@ class Server(socketserver.ThreadingTCPServer):
         self.security = security
         self.connections = Connections()
         self.scrapers = Scrapers()
+        self._renderer = ThreadPoolExecutor(1, "render")
         host, port = split_address(address)
         if ":" in host or (not host and socket.has_dualstack_ipv6()):
             self.address_family = socket.AF_INET6
@@ -125,6 +127,10 @@ class Server(socketserver.ThreadingTCPServer):
         # No polling: the thread ends with the process, and an idle exporter should not wake.
         threading.Thread(target=self.serve_forever, args=(3600,), name="http", daemon=True).start()
 
+    def answer(self, path: str, accept: str, accept_encoding: str) -> Reply:
+        """In one thread, since malloc keeps a heap for each, as large as the most that it ever rendered."""
+        return self._renderer.submit(self.site.answer, path, accept, accept_encoding).result()
+
     def server_bind(self) -> None:
         if self.address_family == socket.AF_INET6:
             self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
@@ -142,7 +148,8 @@ class Server(socketserver.ThreadingTCPServer):
         super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), OSError):
+        # A client has gone, or the process is ending.
+        if not isinstance(sys.exception(), OSError) and threading.main_thread().is_alive():
             log.exception("a request failed")
 
 
