@@ -15,7 +15,7 @@ from tests.support.history import DAY, HOUR
 STEP = 900
 NOW = START + 9 * DAY + 14 * HOUR
 WEEK = NOW - 7 * DAY
-SCALES = {"Wh": 1e-3, "kWh": 1, "MWh": 1e3, "W": 1, "kW": 1e3, "kg CO₂e": 1e3, "%": 0.01, "": 1}
+SCALES = {"Wh": 1e-3, "kWh": 1, "MWh": 1e3, "W": 1, "kW": 1e3, "gCO₂e": 1, "kgCO₂e": 1e3, "%": 0.01, "": 1}
 
 
 @pytest.fixture(scope="module")

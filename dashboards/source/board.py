@@ -60,9 +60,8 @@ def several(variable: dashboard.QueryVariable) -> dashboard.QueryVariable:
 
 
 def choice(label: str, title: str, selector: str) -> dashboard.QueryVariable:
-    """A filter. Its All is a pattern rather than a list of every value, and `cluster` may be absent."""
-    variable = several(lookup(label, title, f"label_values({selector}, {label})"))
-    return variable.all_value(".*" if label == "cluster" else ".+")
+    """A filter. All is `.*`: it also matches an absent cluster, and Prometheus 2 is far slower at `.+`."""
+    return several(lookup(label, title, f"label_values({selector}, {label})")).all_value(".*")
 
 
 def _filters(shown: Collection[str], scope: str) -> Iterator[dashboard.QueryVariable]:

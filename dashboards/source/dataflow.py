@@ -39,7 +39,7 @@ def _table() -> table.Panel:
         Column("Most workers", over_range("max", "workers"), p.COUNT, 115),
         Column("Mean CPU", over_range("avg", "cpu_utilization_ratio"), p.SHARE, 95),
         Column("Energy", BOOKS.kwh(JOB), p.ENERGY, 100),
-        Column("Carbon", BOOKS.kg(JOB), p.CARBON, 250, bar=True),
+        Column("Carbon", BOOKS.grams(JOB), p.JOB_CARBON, 250, bar=True),
         Column(
             "Coverage",
             over_range("last", "coverage_ratio"),

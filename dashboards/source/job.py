@@ -8,7 +8,7 @@ from dashboards.source import panels as p
 from dashboards.source import totals
 from dashboards.source.board import Variable, board, job_address, job_columns, lookup
 from dashboards.source.panels import About
-from dashboards.source.queries import JOB, RANGE, RUN, Books, own, so_far
+from dashboards.source.queries import JOB, RUN, Books, own, seen, so_far
 from dashboards.source.tables import Column, rows
 
 THIS = 'job_id="$job_id", cluster="$job_cluster", scheduler="$job_scheduler"'
@@ -36,8 +36,7 @@ def _whole(accounts: str) -> str:
 
 
 def _summary() -> table.Panel:
-    seen = f"max by ({JOB}) (max_over_time(timestamp({CARBON})[{RANGE}s:]))"
-    start = f"min by ({JOB}) (min_over_time(timestamp({CARBON})[{RANGE}s:]))"
+    start, end = f"min by ({JOB}) ({seen('min', CARBON)})", f"max by ({JOB}) ({seen('max', CARBON)})"
     zoom = "&from=${__data.fields.From.numeric}&to=${__data.fields.To.numeric}"
     return rows(
         About(
@@ -49,7 +48,7 @@ def _summary() -> table.Panel:
         *job_columns("ID", "Team", "User"),
         Column("Duration", _whole("seconds|opening_seconds"), p.ELAPSED),
         Column("Energy", _whole("kwh|opening_kwh"), p.ENERGY),
-        Column("Carbon", f"{_whole('grams|opening_grams')} / 1000", p.CARBON),
+        Column("Carbon", _whole("grams|opening_grams"), p.JOB_CARBON),
         Column("Modelled", f"{_whole('modelled_kwh')} / {_whole('kwh')}", p.SHARE, missing="0%"),
         Column("Opening balance", _whole("opening_kwh"), p.ENERGY, missing="none"),
         Column(
@@ -60,7 +59,7 @@ def _summary() -> table.Panel:
             words={"1": ("Zoom to this run", p.ENERGY.colour)},
         ),
         Column("From", f"({start} - 900) * 1000", p.DATE, hidden=True),
-        Column("To", f"({seen} + 300) * 1000", p.DATE, hidden=True),
+        Column("To", f"({end} + 300) * 1000", p.DATE, hidden=True),
         sort="Energy",
     )
 
@@ -88,7 +87,7 @@ def _runs() -> table.Panel:
         Column("Started", "started", p.DATE),
         Column("Duration", whole("seconds|opening_seconds"), p.ELAPSED),
         Column("Energy", kwh, p.ENERGY, bar=True, width=260),
-        Column("Carbon", f"{grams} / 1000", p.CARBON, bar=True, width=280),
+        Column("Carbon", grams, p.JOB_CARBON, bar=True, width=280),
         Column("Per kWh", f"{grams} / {kwh}", p.INTENSITY),
         Column("Idle", f"{whole('idle_kwh')} / {whole('kwh')}", p.SHARE, 70, missing="0%"),
         sort="Started",
@@ -96,6 +95,7 @@ def _runs() -> table.Panel:
 
 
 def build() -> m.Dashboard:
+    carbon = About("Carbon in range", totals.HOW_CARBON, NOT_HERE)
     duration = About(
         "Time in range", "The time in the range from the job's first start to its last end.", NOT_HERE
     )
@@ -110,7 +110,7 @@ def build() -> m.Dashboard:
     during = {"{{grid_zone}}": f"{zones} and on (grid_zone) {CARBON}"}
     areas = [
         p.graph(intensity, p.INTENSITY, during).color_scheme(p.plain(p.INTENSITY.colour)),
-        p.graph(cumulative, p.CARBON, {"Carbon": f"sum({CARBON}) / 1000"}),
+        p.graph(cumulative, p.JOB_CARBON, {"Carbon": f"sum({CARBON})"}),
     ]
     for area in areas:
         area.fill_opacity(30).gradient_mode(c.GraphGradientMode.OPACITY)
@@ -123,7 +123,7 @@ def build() -> m.Dashboard:
             4,
             [
                 (5, totals.energy(BOOKS, NOT_HERE).title("Energy in range")),
-                (5, totals.carbon(BOOKS, NOT_HERE).title("Carbon in range")),
+                (5, p.tile(carbon, p.JOB_CARBON, BOOKS.grams())),
                 (5, totals.cost(BOOKS).title("Cost in range")),
                 (5, p.tile(duration, p.ELAPSED, BOOKS.total("seconds"))),
                 (4, totals.idle_share(BOOKS, NOT_HERE)),

@@ -25,7 +25,7 @@ def _largest(title: str, label: str) -> bargauge.Panel:
 
 
 def _table() -> table.Panel:
-    whole = f"{so_far('kwh|opening_kwh', JOBS, RUN)} and {BOOKS.kwh(RUN)}"
+    whole = so_far("kwh|opening_kwh", JOBS, RUN)
     return rows(
         About(
             "Jobs",
@@ -37,10 +37,11 @@ def _table() -> table.Panel:
         Column("Started", "started", p.DATE, width=120),
         Column("Duration", BOOKS.total("seconds", RUN), p.ELAPSED, width=100),
         Column("Energy", BOOKS.kwh(RUN), p.ENERGY, width=100),
-        Column("Carbon", BOOKS.kg(RUN), p.CARBON, bar=True, width=250),
+        Column("Carbon", BOOKS.grams(RUN), p.JOB_CARBON, bar=True, width=250),
         Column("Idle", BOOKS.idle_share(RUN), p.SHARE, width=70, missing="0%", levels=totals.WASTEFUL),
         Column("Whole job", whole, p.ENERGY, width=100),
         sort="Carbon",
+        required="Energy",
     )
 
 

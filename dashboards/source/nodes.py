@@ -100,7 +100,9 @@ def _health() -> table.Panel:
         Column(
             "State", f"min by ({source}) ({UP})", p.COUNT, words={"0": ("down", p.BAD), "1": ("up", p.GOOD)}
         ),
-        Column("Rejected", f"sum by ({source}) ({rejected})", p.COUNT, missing="0", levels=((1, p.WARN),)),
+        Column(
+            "Rejected", f"sum by ({source}) ({rejected}) > 0", p.COUNT, missing="0", levels=((1, p.WARN),)
+        ),
         sort="State",
         descending=False,
     )
@@ -161,7 +163,7 @@ def build() -> m.Dashboard:
                 (4, p.tile(down, p.COUNT, count(f"{UP} == 0"), alarm=p.BAD)),
             ],
         ),
-        (9, [(12, _power()), (12, _nodes())]),
+        (9, [(10, _power()), (14, _nodes())]),
         (6, [(15, _unused()), (9, _health())]),
         (12, [(24, _devices())]),
         variables=[choice("node", "Node", "wattledger_node_info")],

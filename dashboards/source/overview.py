@@ -8,7 +8,7 @@ from dashboards.source import panels as p
 from dashboards.source import totals
 from dashboards.source.board import NOTHING_BOOKED, address, board, job_columns, lookup, several
 from dashboards.source.panels import About
-from dashboards.source.queries import GROUP_FILTERS, GROUPS, JOB, RANGE, Books, matching
+from dashboards.source.queries import GROUP_FILTERS, GROUPS, JOB, RANGE, Books, matching, seen
 from dashboards.source.tables import Column, cell, rows
 from wattledger.booked import booked
 
@@ -21,7 +21,8 @@ SILENT = "No exporter is reporting"
 def _carbon_per_day() -> timeseries.Panel:
     about = About(
         "Carbon per day",
-        "Carbon booked in each calendar day that the range touches, by team. Today's bar is still growing.",
+        "Carbon booked in each calendar day that the range touches, by team. A bar starts at its midnight, "
+        "so the range must include one.",
         NOTHING_BOOKED,
     )
     daily = f"sum by (team) {booked('group', 'grams', 86400, GROUPS, ahead=True)} / 1000"
@@ -55,7 +56,6 @@ _CANDIDATES = (
 
 def _top_jobs() -> table.Panel:
     books = Books("job", f'job_id=~"$candidates", scheduler!="node", {GROUPS}')
-    top = f"topk(8, {books.kg(JOB)})"
     return rows(
         About(
             "Top jobs",
@@ -64,14 +64,11 @@ def _top_jobs() -> table.Panel:
             "No job used energy in this range",
         ),
         *job_columns("ID", "Team"),
-        Column("Energy", f"{books.kwh(JOB)} and {top}", p.ENERGY, width=100),
-        Column("Carbon", top, p.CARBON, bar=True, width=260),
+        Column("Energy", books.kwh(JOB), p.ENERGY, width=100),
+        Column("Carbon", f"topk(8, {books.grams(JOB)})", p.JOB_CARBON, bar=True, width=260),
         sort="Carbon",
+        required="Carbon",
     )
-
-
-def _shares(parts: dict[str, str], whole: str) -> dict[str, str]:
-    return {name: f"({part} or vector(0)) / {whole}" for name, part in parts.items()}
 
 
 def _energy_origin() -> bargauge.Panel:
@@ -79,7 +76,7 @@ def _energy_origin() -> bargauge.Panel:
     opened = "site:wattledger_opened_time_seconds:max"
     # Books that opened late, or whose start retention has removed, cover only a part of the range.
     now_open = f"max(last_over_time({opened}[{RANGE}s]))"
-    oldest = f"min(min_over_time(timestamp({opened})[{RANGE}s:]))"
+    oldest = f"min({seen('min', opened)})"
     covered = (
         f"({now_open} == max(last_over_time({opened}[6h] offset {RANGE}s))) ^ 0"
         f" or clamp_max((time() - ({now_open} > {oldest} or {oldest})) / {RANGE}, 1)"
@@ -104,11 +101,11 @@ def _carbon_origin() -> bargauge.Panel:
         "Yearly mean": ("yearly", p.INTENSITY.colour),
         "World guess": ("guess", p.BAD),
     }
-    by_basis = BOOKS.total("grams", "basis")
-    parts = {
-        name: f'sum({by_basis} and label_replace(vector(1), "basis", "{basis}", "", ""))'
+    ones = " or ".join(
+        f'label_replace(label_replace(vector(1), "basis", "{basis}", "", ""), "title", "{name}", "", "")'
         for name, (basis, _) in bases.items()
-    }
+    )
+    grams = f"{BOOKS.grams('basis')} * on (basis) group_left (title) ({ones}) or 0 * ({ones})"
     return p.bars(
         About(
             "How carbon was priced",
@@ -116,7 +113,7 @@ def _carbon_origin() -> bargauge.Panel:
             NOTHING_BOOKED,
         ),
         p.SHARE,
-        _shares(parts, BOOKS.total("grams")),
+        {"{{title}}": f"sort_desc(({grams}) / on () group_left () {BOOKS.grams()})"},
         {name: colour for name, (_, colour) in bases.items()},
     )
 
@@ -152,12 +149,10 @@ def build() -> m.Dashboard:
     )
     zones = f"zone:wattledger_intensity_grams_per_kwh:avg{{{matching('grid_zone')}}}"
     by_zone = {"{{grid_zone}}": f"avg by (grid_zone) ({zones})"}
-    idle = f"({BOOKS.total('idle_kwh')} or vector(0))"
-    unreserved = Books("group", f'scheduler="node", {GROUPS}').total("idle_kwh")
     uses = {
-        "Active": f"{BOOKS.kwh()} - {idle}",
-        "Idle in jobs": f"0 * {BOOKS.kwh()} + {idle} - ({unreserved} or vector(0))",
-        "Idle, no job": f"{unreserved} or 0 * {BOOKS.kwh()}",
+        "Active": f"{BOOKS.kwh()} - ({BOOKS.total('idle_kwh')} or vector(0))",
+        "Idle in jobs": Books("group", f'scheduler!="node", {GROUPS}').total("idle_kwh"),
+        "Idle, no job": Books("group", f'scheduler="node", {GROUPS}').total("idle_kwh"),
     }
     candidates = several(lookup("candidates", "Candidates", f"query_result({_CANDIDATES})"))
     candidates.regex(r'/job_id="(.*?)", job_name=/').hide(m.VariableHide.HIDE_VARIABLE)
@@ -172,7 +167,7 @@ def build() -> m.Dashboard:
                 (4, totals.carbon(BOOKS)),
                 (4, totals.cost(BOOKS)),
                 (4, p.tile(power_now, p.POWER, f"sum({WATTS})")),
-                (4, p.tile(mean, p.INTENSITY, f"{BOOKS.total('grams')} / {BOOKS.kwh()}")),
+                (4, p.tile(mean, p.INTENSITY, f"{BOOKS.grams()} / {BOOKS.kwh()}")),
                 (4, totals.idle_share(BOOKS)),
             ],
         ),

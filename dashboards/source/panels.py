@@ -22,11 +22,12 @@ class Quantity:
 
 
 ENERGY = Quantity("kwatth", "#5794F2")
-# A fixed unit, since Grafana's own would show a tonne as "Mg".
-CARBON = Quantity("suffix:kg CO₂e", "#56C596")
+JOB_CARBON = Quantity("si:gCO₂e", "#56C596")
+# Totals can pass a tonne, which the scaling unit would show as "Mg".
+CARBON = Quantity("suffix:kgCO₂e", JOB_CARBON.colour)
 POWER = Quantity("watt", "#B38CF0")
 INTENSITY = Quantity("suffix:g/kWh", "#4FC3D9", 0)
-MONEY = Quantity("locale", "#F2CC60", 2)
+MONEY = Quantity("none", "#F2CC60", 2)
 SHARE = Quantity("percentunit", "#9AA4B5", 0)
 COUNT = Quantity("locale", "text", 0)
 DURATION = Quantity("s", "text", 1)
@@ -96,7 +97,7 @@ def tile(
     """
     panel = _filled(described(stat.Panel(), about, quantity), {caption or about.title: promql}, None, True)
     panel.reduce_options(_last()).graph_mode(c.BigValueGraphMode.NONE).wide_layout(False)
-    panel.justify_mode(c.BigValueJustifyMode.CENTER).text(common.VizTextDisplayOptions().value_size(38))
+    panel.justify_mode(c.BigValueJustifyMode.CENTER).text(common.VizTextDisplayOptions().value_size(35))
     panel.text_mode(c.BigValueTextMode.VALUE_AND_NAME if caption else c.BigValueTextMode.VALUE)
     if alarm:
         panel.color_scheme(dashboard.FieldColor().mode(m.FieldColorModeId.THRESHOLDS))

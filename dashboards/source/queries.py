@@ -1,5 +1,7 @@
 """PromQL that several dashboards share."""
 
+from typing import Literal
+
 from wattledger.booked import Book, booked
 
 RANGE = "${__range_s}"
@@ -40,18 +42,27 @@ class Books:
     def kwh(self, by: str = "") -> str:
         return self.total("kwh", by)
 
+    def grams(self, by: str = "") -> str:
+        return self.total("grams", by)
+
     def kg(self, by: str = "") -> str:
-        return f"{self.total('grams', by)} / 1000"
+        return f"{self.grams(by)} / 1000"
 
     def idle_share(self, by: str = "") -> str:
         return f"{self.total('idle_kwh', by)} / {self.kwh(by)}"
 
     def cost(self) -> str:
+        """By `currency`, with a `caption` that says if some energy has no price."""
         place = "cluster, grid_zone"
         prices = f"last_over_time(zone:wattledger_price_per_kwh:avg[{RANGE}s])"
-        costs = f"{prices} * on ({place}) group_left () {self.kwh(place)}"
+        costs = f"sum by (currency) ({prices} * on ({place}) group_left () {self.kwh(place)})"
         # Zero where there is a price and no energy, so that no figure always means no price.
-        return f"sum by (currency) ({costs}) or on () 0 * max by (currency) ({prices})"
+        costs = f"({costs} or on () 0 * max by (currency) ({prices}))"
+        unpriced = f"({self.kwh(place)} unless on ({place}) {prices})"
+        return (
+            f'label_replace({costs} and on () {unpriced}, "caption", "$1 (partial)", "currency", "(.*)")'
+            f' or on (currency) label_replace({costs}, "caption", "$1 ", "currency", "(.*)")'
+        )
 
 
 def so_far(accounts: str, matchers: str, by: str, window: str = f"{RANGE}s") -> str:
@@ -61,6 +72,11 @@ def so_far(accounts: str, matchers: str, by: str, window: str = f"{RANGE}s") -> 
         f"sum by ({by}) (last_over_time(job:wattledger_booked:total{selector}[6h])"
         f" or last_over_time(job:wattledger_booked:hourly{selector}[{window}]))"
     )
+
+
+def seen(edge: Literal["min", "max"], series: str) -> str:
+    """When in the range each series was first or last there. `timestamp()` takes minutes over a month."""
+    return f"{edge}_over_time(({series} * 0 + time())[{RANGE}s:])"
 
 
 def own(promql: str, *labels: str) -> str:

@@ -40,7 +40,10 @@ def cell(title: str) -> str:
     return f'${{__data.fields["{title}"]:percentencode}}'
 
 
-def rows(about: About, *columns: Column, sort: str, descending: bool = True) -> table.Panel:
+def rows(
+    about: About, *columns: Column, sort: str, descending: bool = True, required: str = ""
+) -> table.Panel:
+    """Drops rows with nothing in the `required` column, which is cheaper here than in PromQL."""
     panel = described(table.Panel(), about, TEXT)
     fields = {c.source if c.is_label else f"Value #{c.title}": c.title for c in columns}
     figures = [column for column in columns if not column.is_label]
@@ -56,6 +59,9 @@ def rows(about: About, *columns: Column, sort: str, descending: bool = True) -> 
     if "started" in fields:
         date = {"targetField": "started", "destinationType": "time", "dateFormat": "X"}
         transformations = {"merge": {}, "convertFieldType": {"conversions": [date]}} | transformations
+    if required:
+        blank = {"fieldName": required, "config": {"id": "isNull", "options": {}}}
+        transformations["filterByValue"] = {"type": "exclude", "match": "any", "filters": [blank]}
     for name, options in transformations.items():
         panel.with_transformation(m.DataTransformerConfig(id_val=name, options=options))
     for column in columns:

@@ -6,6 +6,7 @@ from dashboards.source import panels as p
 from dashboards.source.panels import About
 from dashboards.source.queries import Books
 
+HOW_CARBON = "Energy in the range × PUE × the grid's intensity at the time of use."
 NONE_BOOKED = "None booked"
 WASTEFUL = ((0.6, p.WARN),)
 """The idle share from which a table marks a row."""
@@ -17,17 +18,16 @@ def energy(books: Books, empty: str = NONE_BOOKED) -> stat.Panel:
 
 
 def carbon(books: Books, empty: str = NONE_BOOKED) -> stat.Panel:
-    about = About("Carbon", "Energy in the range × PUE × the grid's intensity at the time of use.", empty)
-    return p.tile(about, p.CARBON, books.kg())
+    return p.tile(About("Carbon", HOW_CARBON, empty), p.CARBON, books.kg())
 
 
 def cost(books: Books) -> stat.Panel:
     about = About(
         "Cost",
-        "Energy in the range × PUE × the latest `price` in the config. Zones without one are left out.",
+        "Energy in the range × PUE × the latest `price` in the config. Partial if some energy has none.",
         "No price set",
     )
-    return p.tile(about, p.MONEY, books.cost(), caption="{{currency}}")
+    return p.tile(about, p.MONEY, books.cost(), caption="{{caption}}")
 
 
 def idle_share(books: Books, empty: str = NONE_BOOKED) -> stat.Panel:

@@ -13,7 +13,7 @@ from tests.dashboards.grafana import BOARDS
 from wattledger.stack.export import export
 
 SOURCE = {"type": "prometheus", "uid": "${datasource}"}
-UNITS = {"kwatth", "watt", "percentunit", "locale", "s", "dthms", "string"}
+UNITS = {"kwatth", "watt", "percentunit", "locale", "none", "s", "dthms", "string"}
 BUILT_IN = {"__range_s", "__rate_interval"}
 
 each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
@@ -52,7 +52,7 @@ def test_each_panel_has_a_unit_a_method_and_a_reason_to_be_empty(board):
         assert len({target["refId"] for target in panel["targets"]}) == len(panel["targets"]) > 0
         units = [p["value"] for o in config["overrides"] for p in o["properties"] if p["id"] == "unit"]
         assert all(
-            unit in UNITS or unit.startswith(("suffix:", "time:"))
+            unit in UNITS or unit.startswith(("suffix:", "si:", "time:"))
             for unit in [config["defaults"]["unit"], *units]
         )
 
@@ -71,7 +71,7 @@ def test_panels_fill_the_grid_without_overlap(board):
 def test_variables_are_defined_fresh_and_matched_as_they_are_escaped(board):
     known = variables(board)
     assert all(variable["refresh"] == 2 for variable in known.values() if variable["type"] == "query")
-    assert all(v["allValue"] in (".+", ".*") for v in known.values() if v.get("multi") and not v.get("hide"))
+    assert all(v["allValue"] == ".*" for v in known.values() if v.get("multi") and not v.get("hide"))
     for query in queries(board):
         for operator, name in re.findall(r'(=~"|="|)\$\{?([a-z_]+)', query):
             assert name in BUILT_IN or operator == ('=~"' if known[name].get("multi") else '="'), query

@@ -32,10 +32,10 @@ def column(table, title):
     return {key: row[title] for key, row in table.items() if title in row}
 
 
-def truth_by(past, label, figure, start=START, end=NOW, **labels):
+def truth_by(past, label, figure, start=START, end=NOW, per=1, **labels):
     values = {job[label] for _, job, _ in past.fleet.entries}
     totals = {value: past.fleet.total(figure, start, end, **labels, **{label: value}) for value in values}
-    return {value: total / (1000 if figure == "grams" else 1) for value, total in totals.items() if total}
+    return {value: total / per for value, total in totals.items() if total}
 
 
 def assert_every_query_answers(past, name, end):
@@ -72,15 +72,26 @@ def test_totals_are_true_and_agree_between_dashboards_and_with_the_report(past, 
 
     teams = overview.table("Teams", "team")
     assert column(teams, "Energy") == approx({row["team"]: row["kwh"] for row in report["rows"]})
-    assert column(teams, "Carbon") == approx(truth_by(past, "team", "grams", start, end))
-    table, true_kg = jobs.table("Jobs", "job_id"), truth_by(past, "job_id", "grams", start, end)
-    assert column(table, "Carbon") == approx(true_kg)
+    assert column(teams, "Carbon") == approx(truth_by(past, "team", "grams", start, end, per=1000))
+    table, true_grams = jobs.table("Jobs", "job_id"), truth_by(past, "job_id", "grams", start, end)
+    assert column(table, "Carbon") == approx(true_grams)
     assert column(table, "Energy") == approx(truth_by(past, "job_id", "kwh", start, end))
-    real = sorted((job for job in true_kg if "_idle" not in job), key=true_kg.get, reverse=True)
+    real = sorted((job for job in true_grams if "_idle" not in job), key=true_grams.get, reverse=True)
     assert jobs.value("Jobs run") == len(real)
     assert column(overview.table("Top jobs", "job_id"), "Carbon") == approx(
-        {job: true_kg[job] for job in real[:8]}
+        {job: true_grams[job] for job in real[:8]}
     )
+
+
+def test_cost_says_when_a_part_has_no_price(tmp_path):
+    jobs = [Job("1", START, START + HOUR), Job("2", START, START + HOUR, nodes=("n2",), grid_zone="FR")]
+    with history(tmp_path, Fleet(jobs, start=START)) as past:
+        price = {"__name__": "wattledger_price_per_kwh", "node": "n1", "currency": "EUR"}
+        past.write([(price, [(START + 1, 0.5)])])
+        past.run(START + 180)
+        cost = approx(past.fleet.kwh(end=past.now - 1, grid_zone="DE") * past.fleet.pue * 0.5)
+        assert Page("overview", past, START, past.now).series("Cost") == {"EUR (partial)": cost}
+        assert Page("overview", past, START, past.now, grid_zone="DE").series("Cost") == {"EUR ": cost}
 
 
 def test_a_range_that_cuts_a_job_shows_the_part_and_the_whole(past):
@@ -111,7 +122,7 @@ def test_job_detail_draws_this_job_alone(past):
     [(zone, points)] = detail.series("Grid intensity during the run").items()
     assert dict(points) == approx({at: intensity(zone, at) for at in range(CUT[0], CUT[1] + 1, HOUR)})
     carbon = dict(detail.value("Cumulative carbon"))
-    assert carbon == approx({at: past.fleet.total("grams", end=at, job_id=LLAMA) / 1000 for at in carbon})
+    assert carbon == approx({at: past.fleet.total("grams", end=at, job_id=LLAMA) for at in carbon})
 
 
 def test_earlier_runs_are_listed_whole_though_they_ended_before_the_range(past):
@@ -143,8 +154,10 @@ def test_a_filter_selects_only_itself(past, label, value):
 def test_filters_narrow_each_other_and_the_largest_names(past):
     jobs = page(past, "jobs", team="vision")
     assert jobs.options("job_name") == ["vit-large-v2", "vit-large.v2"]
-    assert jobs.series("Carbon by user") == approx(truth_by(past, "user", "grams", team="vision"))
-    assert jobs.series("Carbon by job name") == approx(truth_by(past, "job_name", "grams", team="vision"))
+    assert jobs.series("Carbon by user") == approx(truth_by(past, "user", "grams", per=1000, team="vision"))
+    assert jobs.series("Carbon by job name") == approx(
+        truth_by(past, "job_name", "grams", per=1000, team="vision")
+    )
 
 
 def test_overview_says_how_its_figures_were_got(past):
