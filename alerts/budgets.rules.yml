@@ -9,7 +9,7 @@ groups:
         expr: |
           max by (budget, period, team, user, job_name, cluster, scheduler, job_id, figure, unit, window, reason) (
             label_replace(label_replace(label_replace(label_replace(
-            label_replace(label_replace(label_replace(label_replace(
+            label_replace(label_replace(label_replace(label_replace(label_replace(
               last_over_time({__name__=~"wattledger_budget_.+"}[5m]),
               "figure", "$1", "__name__", "wattledger_budget_(.+?)(?:_grams|_kwh)?"),
               "unit", "kg CO2e", "__name__", ".+_grams"),
@@ -18,25 +18,26 @@ groups:
               "team", "none", "team", ""),
               "team", "$1", "exported_team", "(.+)"),
               "user", "$1", "exported_user", "(.+)"),
-              "cluster", "$1", "exported_cluster", "(.+)")
+              "cluster", "$1", "exported_cluster", "(.+)"),
+              "cluster", "", "job_id", "")
           )
 
       # Use and projection as parts of the limit, with the labels `limit` and `partial` for the summaries.
       - record: wattledger:budget_share
         expr: |
           (
-            wattledger:budget{figure=~"used|projected"} * on (budget, period, team) group_left (partial)
-              label_replace(wattledger:budget{figure="partial"} == 1, "partial", "true", "", "")
+            wattledger:budget{figure=~"used|projected"} * on (budget) group_left (partial)
+              label_replace(max by (budget) (wattledger:budget{figure="partial"}) == 1, "partial", "true", "", "")
             or ignoring (partial) wattledger:budget{figure=~"used|projected", period!="run"}
           )
-          / on (budget, period, team, unit) group_left () wattledger:budget{figure="limit"}
-          * on (budget, period, team, unit) group_left (limit) count_values without (figure) ("limit",
+          / ignoring (figure, partial) group_left () wattledger:budget{figure="limit"}
+          * ignoring (figure, partial, limit) group_left (limit) count_values without (figure) ("limit",
             wattledger:budget{figure="limit", unit="kWh"} or wattledger:budget{figure="limit"} / 1000)
           or
           wattledger:budget{figure="used", period="run"}
-          / on (budget, period, unit) group_left () wattledger:budget{figure="limit"}
-          * on (budget, period, unit) group_left (limit) count_values without (figure) ("limit",
-            wattledger:budget{figure="limit", unit="kWh"} or wattledger:budget{figure="limit"} / 1000)
+          / on (budget, unit) group_left () max by (budget, unit) (wattledger:budget{figure="limit"})
+          * on (budget, unit) group_left (limit) count_values by (budget, unit) ("limit", max by (budget, unit) (
+            wattledger:budget{figure="limit", unit="kWh"} or wattledger:budget{figure="limit"} / 1000))
 
       - alert: WattledgerBudgetNearlyUsed
         expr: max without (figure) (wattledger:budget_share{figure="used", period!="run"}) >= 0.8 <= 1

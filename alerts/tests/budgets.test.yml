@@ -38,7 +38,7 @@ tests:
         values: 30 30 stale
       - series: wattledger_budget_partial{budget="site", period="day", scope="site", team="infra", instance="old"}
         values: 1 1 stale
-      - series: wattledger_budget_limit_kwh{budget="site", period="day", scope="site", team="infra", instance="new"}
+      - series: wattledger_budget_limit_kwh{budget="site", period="day", scope="site", team="infra", instance="new", cluster="moved"}
         values: _ _ _ 20
       - series: wattledger_budget_limit_grams{budget="a", period="day", scope="team", team="infra", exported_team="a"}
         values: 50x3

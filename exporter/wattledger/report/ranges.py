@@ -4,12 +4,12 @@ import re
 from contextlib import suppress
 from datetime import date, datetime, tzinfo
 
+from wattledger import units
 from wattledger.errors import UserError
 from wattledger.sheets.cells import CellError, read_times
-from wattledger.totals.periods import DAY, HOUR, Period, period_at, period_of
+from wattledger.totals.periods import DAY, Period, period_at, period_of
 
 MAX_DAYS = 3660
-_SECONDS = {"m": 60, "min": 60, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _ALIASES = {"today": "day", "yesterday": "last-day"}
 _EXAMPLES = "today, last-month, 7d, 2026, 2026-Q1, 2026-02, 2026-W07, 2026-02-17 or 2026-02-17T14:00"
 
@@ -43,8 +43,8 @@ def _read(text: str, now: int, zone: tzinfo) -> Period:
     if found := re.fullmatch(r"(this-|last-)?(day|week|month|quarter|year)", word):
         present = period_at(found[2], now, zone)
         return period_at(found[2], present.start - 1, zone) if found[1] == "last-" else present
-    if found := re.fullmatch(r"(?:last-)?([1-9]\d{0,5})-?(min|m|h|d|w)(?:ute|our|ay|eek)?s?", word):
-        return Period(now - int(found[1]) * _SECONDS[found[2]], now)
+    if seconds := units.read_duration(word.removeprefix("last-").replace("-", " ")):
+        return Period(now - round(seconds), now)
     if word == "now":
         return Period(now, now)
     try:

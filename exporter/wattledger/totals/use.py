@@ -44,11 +44,12 @@ def read_use(
     prometheus: Prometheus, book: Book, by: Sequence[str], matchers: str, start: int, end: int
 ) -> dict[Key, Use]:
     total = f"sum by ({', '.join((*by, 'account', 'basis'))})"
-    promql = (
-        f"{total} {booked(book, _ACCOUNTS, end - start, matchers)}"
-        f" or {total} {booked('job', 'opening_kwh', end - start, matchers)} > {_LEAST_OPENING_KWH}"
-    )
+    found = prometheus.values(f"{total} {booked(book, _ACCOUNTS, end - start, matchers)}", end)
+    # Only the job book has opening balances, and it is slow to read: ask it only if there has been a gap.
+    if prometheus.values(f"last_over_time(team:wattledger_gap_kwh:increase1h[{end - start}s])", end):
+        openings = booked("job", "opening_kwh", end - start, matchers)
+        found += prometheus.values(f"{total} {openings} > {_LEAST_OPENING_KWH}", end)
     uses: dict[Key, Use] = defaultdict(Use)
-    for series, amount in prometheus.values(promql, end):
+    for series, amount in found:
         uses[tuple(series.get(label, "") for label in by)].post(series, amount)
     return dict(uses)

@@ -43,3 +43,12 @@ def test_a_short_history_projects_its_own_pace_and_says_how_short_it_is():
     found = standing(lambda at: 1, START + 10 * DAY, START + 11 * DAY, "month")
     assert (found.used, found.projected, found.history) == approx((24, 21 * 24, 1 / 7))
     assert found.partial
+
+
+@pytest.mark.parametrize("day", [3, 11, 18, 25])
+def test_a_team_at_90_percent_that_doubles_is_projected_over_three_days_before_it_is(day):
+    change, limit = START + (day - 1) * DAY, 31 * 24 / 0.9
+    hours_left = (limit - (day - 1) * 24) / 2
+    # The alert waits an hour.
+    now = change + int(hours_left - 3 * 24 - 1) * HOUR
+    assert standing(lambda at: 1 + (at >= change), START - 7 * DAY, now, "month").projected > limit
