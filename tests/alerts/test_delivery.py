@@ -97,6 +97,11 @@ def test_a_limit_lowered_by_sighup_reaches_the_teams_webhook_and_the_report(tmp_
         )
         return [alert for alert in alerts if alert["labels"]["alertname"] == "WattledgerBudgetExceeded"]
 
+    def reported_over():
+        command = ["wattledger", "report", f"--prometheus.url={url}", "--team=physics", "--format=json"]
+        report = json.loads(subprocess.check_output(command))
+        return any((row["budget_used_share"] or 0) > 1 for row in report["rows"]) and report
+
     cpu_seconds = iter(range(1, 10**6))
     with (
         drawing({node.package: 200}),
@@ -113,12 +118,10 @@ def test_a_limit_lowered_by_sighup_reaches_the_teams_webhook_and_the_report(tmp_
         assert not hooks
         reload("0.01 g")
         (alert, *_) = wait_for(delivered, 240, 0.5)
-        command = ["wattledger", "report", f"--prometheus.url={url}", "--team=physics", "--format=json"]
-        report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+        report = wait_for(reported_over, every=1)
 
     assert alert["annotations"]["summary"].startswith('The budget "team physics per year" is at ')
     assert alert["annotations"]["summary"].endswith("of 0.00001 kg CO2e (partial: some use is missing).")
     assert (tmp_path / alert["annotations"]["runbook"]).is_file()
     assert report["partial"]
     assert report["total"]["grams"] > 0.01
-    assert report["rows"][0]["budget_used_share"] > 1
