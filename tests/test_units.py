@@ -11,3 +11,8 @@ def test_figures_have_three_digits_in_the_unit_that_fits():
     ]
     assert [units.grams(value) for value in (-1500, 99.96, 2.5e9)] == ["-1.50 kg", "100 g", "2,500 t"]
     assert units.duration(5400) == "1.50 h"
+
+
+def test_durations_are_read_as_people_write_them():
+    texts = "90s", "1H30m", "1.5 h", "2 weeks", "1 day 5 min", "30", "3 months", "5ms", ""
+    assert list(map(units.read_duration, texts)) == [90, 5400, 5400, 1_209_600, 86_700, *[None] * 4]

@@ -1,4 +1,17 @@
-"""Figures as people read them."""
+"""Figures as people read and write them."""
+
+import re
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_DURATION_PART = r"(\d{1,9}(?:\.\d+)?) ?(s|(?:sec|second|min|minute|hr|hour|day|week)s?|[mhdw]) ?"
+
+
+def read_duration(text: str) -> float | None:
+    """The seconds in `90s`, `1h30m` or `2 weeks`; None for anything else."""
+    text = text.strip().lower()
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", text):
+        return None
+    return sum(float(count) * _UNIT_SECONDS[unit[0]] for count, unit in re.findall(_DURATION_PART, text))
 
 
 def _scaled(value: float, *units: tuple[float, str]) -> str:

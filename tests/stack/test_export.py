@@ -47,7 +47,7 @@ def test_memory_and_interval_reach_rules_that_prometheus_accepts(tmp_path, memor
     ("flag", "value", "message"),
     [
         ("--memory", "soon", "not a duration"),
-        ("--memory", "1.5h", "not a duration"),
+        ("--memory", "1.5h", "between 2h and 31d"),
         ("--memory", "10m", "between 2h and 31d"),
         ("--memory", "60w", "between 2h and 31d"),
         ("--rule-interval", "0", "between 1s and 5m"),

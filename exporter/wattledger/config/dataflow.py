@@ -1,11 +1,10 @@
 """The `dataflow` section."""
 
-import re
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from wattledger.config.section import Section
+from wattledger.config.section import Section, checked_pattern
 
 Model = Literal["boavizta", "ccf"]
 PROJECT_PATTERN = r"^[a-z0-9][a-z0-9.:-]{0,99}\Z"
@@ -20,21 +19,14 @@ RUN_SUFFIXES = (
 )
 
 
-def _check_patterns(*patterns: str) -> None:
-    for pattern in patterns:
-        try:
-            re.compile(f"(?:{pattern})")
-        except (re.error, OverflowError) as error:
-            raise ValueError(f"expected a regular expression, got {pattern!r}: {error}") from None
-
-
 class TeamRule(Section, frozen=True):
     team: Annotated[str, Meta(min_length=1)]
     project: str = ".*"
     job_name: str = ".*"
 
     def __post_init__(self) -> None:
-        _check_patterns(self.project, self.job_name)
+        checked_pattern("project", self.project)
+        checked_pattern("job_name", self.job_name)
 
 
 class DataflowConfig(Section, frozen=True):
@@ -49,4 +41,5 @@ class DataflowConfig(Section, frozen=True):
     endpoint: Annotated[str, Meta(pattern=r"^([\w.-]+|\[[0-9a-f:]+\]):\d{1,5}\Z")] | None = None
 
     def __post_init__(self) -> None:
-        _check_patterns(*self.run_suffixes)
+        for suffix in self.run_suffixes:
+            checked_pattern("run_suffixes", f"(?:{suffix})")  # as it is used: flags may not lead it

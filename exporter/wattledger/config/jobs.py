@@ -1,22 +1,14 @@
 """The `jobs` section: how jobs are found and named."""
 
-import re
 from string import Template
 from typing import Annotated, Literal
 
 from msgspec import Meta
 from msgspec.structs import asdict
 
-from wattledger.config.section import Section
+from wattledger.config.section import Section, checked_pattern
 
 Text = Annotated[str, Meta(min_length=1)]
-
-
-def _compile(key: str, pattern: str) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern)
-    except (re.error, OverflowError) as error:
-        raise ValueError(f"`{key}`: expected a regular expression, got {pattern!r}: {error}") from None
 
 
 class NewLabels(Section, frozen=True):
@@ -40,7 +32,7 @@ class RelabelRule(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         known = list(LabelPatterns.__struct_fields__)
         for label, pattern in self.match.given().items():
-            known += _compile(f"match.{label}", pattern).groupindex
+            known += checked_pattern(f"match.{label}", pattern).groupindex
         if not self.set.given():
             raise ValueError("`set`: expected at least one of job_name, team and user")
         for label, value in self.set.given().items():
@@ -57,7 +49,7 @@ class ProcessRule(Section, frozen=True):
     def __post_init__(self) -> None:
         if not (self.command or self.user):
             raise ValueError("expected `command`, `user` or both")
-        _compile("command", self.command or "")
+        checked_pattern("command", self.command or "")
 
 
 class SlurmConfig(Section, frozen=True):

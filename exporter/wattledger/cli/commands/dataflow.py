@@ -1,20 +1,19 @@
 """wattledger dataflow"""
 
-import re
 from importlib import import_module
 from pathlib import Path
 
 import click
 
+from wattledger import units
 from wattledger.cli import options
 
 _FORMATS = {"text": "text", "json": "json", "csv": "csv", "html": "html", "if": "impact"}
-_UNIT_SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def _seconds(text: str) -> float:
-    if found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhdw])", text.strip().lower()):
-        return float(found[1]) * _UNIT_SECONDS[found[2]]
+    if seconds := units.read_duration(text):
+        return seconds
     raise ValueError("expected a period such as 12h, 30d or 2w")
 
 

@@ -1,23 +1,17 @@
 """`wattledger export`."""
 
-import re
 from pathlib import Path
 
 import click
 
+from wattledger import units
 from wattledger.cli import options
-
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_PART = r"(\d{1,9})([smhdw])"
 
 
 def _seconds(ctx: click.Context, param: click.Parameter, value: str) -> int:
-    text = value.lower().replace(" ", "")
-    if text.isdecimal():
-        text += "s"
-    if not re.fullmatch(f"(?:{_PART})+", text):
+    if (seconds := units.read_duration(value + "s" * value.isdecimal())) is None:
         raise click.BadParameter(f"{value!r} is not a duration such as 30s, 1m, 6h or 15d.")
-    return sum(int(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(_PART, text))
+    return round(seconds)
 
 
 @click.command()
