@@ -55,6 +55,7 @@ def test_the_headings_unit_is_converted(feed, heading, value):
     ("text", "cause"),
     [
         ("time,intensity\n2026-03-10 12:00,0.4", "g/kWh or kg/kWh"),
+        ("time,grid intensity\n2026-03-10 12:00,0.4", "g/kWh or kg/kWh"),
         ("time,direct\n2026-03-10 12:00,400", "holds direct figures"),
         ("time,intensity\n12:00,400", "line 2: the time needs a date"),
         ("time,intensity\n2026-03-10 12:00,400\n2026-03-10 12:00,300", "line 3: an earlier line"),

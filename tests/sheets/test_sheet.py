@@ -30,6 +30,11 @@ def read(tmp_path):
         "timestamp|load\n|kW\n1773531000|1.5\ntimestamp|load\n1773534600000|1.2e3\n",
         "time,load\n46095.9791667,1.5\n46096.0208333,1200\n",
         'time,load\nSun Mar 15 2026 00:30:00 GMT+0100 (Paris Time),1.5\n"Mar 14, 2026 5:30 PM PDT",1200',
+        "# load,time\n1.5,2026-03-14 23:30\n# a remark\n1200,2026-03-15 00:30\n",
+        "Time (UTC+5:30),load\n2026-03-15 05:00,1.5\n2026-03-15 06:00,1200\n",
+        "time_pdt,load\n2026-03-14 16:30,1.5\n2026-03-14 17:30,1200\n",
+        "Time (PST),load\n2026-03-14 16:30,1.5\n2026-03-14 17:30,1200\n",
+        "Time (Europe/Berlin),load\n2026-03-15 00:30,1.5\n2026-03-15 01:30,1200\n",
         "from,to,load\n2026/03/14 23:30,x,1.5\n2026/03/15 00:30,y,１２００\n",
     ],
 )
@@ -53,6 +58,14 @@ def test_times_of_day_run_on_past_midnight(read):
     assert read("time,load\n23:59,1\n00:01,\n") == [(86340, 1), (86460, None)]
 
 
+def test_times_of_day_in_order_are_of_one_day_however_far_apart(read):
+    assert read("time,load\n06:00,1\n20:00,0\n") == [(6 * 3600, 1), (20 * 3600, 0)]
+
+
+def test_a_count_of_minutes_is_time_since_the_start(read):
+    assert read("minute,load\n0,1\n10,2\n") == [(0, 1), (600, 2)]
+
+
 def test_dates_in_words_are_not_taken_for_remarks(read):
     assert read('time,load\n"Mar 15, 2026",1\n') == [(FIRST + 1800, 1)]
 
@@ -67,6 +80,9 @@ def test_dates_in_words_are_not_taken_for_remarks(read):
         ("time,load\n2026-01-01,1,5", "line 2: 3 cells under 2 headings"),
         ("time,load\n2026-01-01,-5", "not a number from 0 to 2000"),
         ("time,load\n2026-01-01 10:00 IST,1", "unclear zone 'IST'"),
+        ("time (IST),load\n2026-01-01 10:00,1", "zone 'IST' is unclear"),
+        ("time,load\n12:50,1\n1:00,1", "line 3: .*before or after"),
+        ("time,load\n26-02-17 10:00,1", "the day or the year"),
         ("time,load\nFeb 17 03:32,1", "needs a date with a year"),
         ("time,load\n1,1\n2,1", "'1' is not a time"),
         ("time,load a,load b\n2026-01-01,1,2", "could be 'load a' or 'load b'"),

@@ -16,6 +16,7 @@ from wattledger.sheets import Column, Sheet, read_sheet
 _BASES = {"lifecycle": r"life ?cycle|\blca\b", "direct": r"\bdirect\b"}
 _ZONE = Column("zone", (r"^(grid )?zone (id|key|code)$", r"^(grid )?zone$"), required=False)
 _ANY_ZONE = ""
+_IN_GRAMS = r"\bg(rams?|co2\w*)?\b|mwh"
 
 
 class CsvTimeline:
@@ -71,7 +72,7 @@ class CsvTimeline:
     def _rows(self, sheet: Sheet, heading: str) -> dict[str, dict[float, float | None]]:
         scale = _scale(heading)
         values = sheet.numbers("intensity", MAX_GRAMS_PER_KWH / scale)
-        if scale == 1 and 0 < max(value or 0 for value in values) < 2 and not re.search(r"\bg|mwh", heading):
+        if scale == 1 and 0 < max(value or 0 for value in values) < 2 and not re.search(_IN_GRAMS, heading):
             raise UserError(f"{self._path}: are these g/kWh or kg/kWh? Put the unit in the heading")
         names = sheet.cells.get("zone")
         codes = {name: find_zone(name, str(self._path)).code for name in set(names or ())}

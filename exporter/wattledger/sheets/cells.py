@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
 
 from dateutil import parser
 
@@ -17,6 +18,10 @@ _NO_DATE = datetime(1970, 1, 1)  # noqa: DTZ001
 # Only abbreviations with one meaning: CST and IST have three each.
 _OFFSET_HOURS = {"UTC": 0, "GMT": 0, "Z": 0, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 _OFFSET_HOURS |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "SGT": 8}
+# Over a whole column, people mean these as the local time, in summer too.
+_SEASONAL = {"CET": "Europe/Paris", "EET": "Europe/Athens", "EST": "America/New_York"}
+_SEASONAL |= {"PST": "America/Los_Angeles"}
+_CLEAR_STEP_SECONDS = 6 * 3600
 
 
 class CellError(Exception):
@@ -56,6 +61,19 @@ def _number(row: int, text: str, ceiling: float) -> dict[str, float]:
     raise CellError(row, text, f"is not a number from 0 to {ceiling:g}")
 
 
+def heading_zone(heading: str) -> tzinfo | None:
+    """The zone that `time (UTC+1)`, `time_pst` or `Time Europe/Paris` names. KeyError if it is unclear."""
+    if found := re.search(r"\b(Africa|America|Asia|Australia|Europe|Pacific|US)(/[A-Z]\w{1,30})+", heading):
+        return ZoneInfo(found[0])
+    text = re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", heading[:400]).upper()
+    if found := re.search(r"\b(?:UTC|GMT) ?([-+−])([01]?\d)(?::?([0-5]\d))?\b", text):
+        offset = timedelta(hours=int(found[2]), minutes=int(found[3] or 0))
+        return timezone(offset if found[1] == "+" else -offset)
+    if found := re.search(rf"\b({'|'.join(_OFFSET_HOURS)}|CST|IST)\b", text):
+        return ZoneInfo(_SEASONAL[found[1]]) if found[1] in _SEASONAL else _zone(found[1], None)
+    return None
+
+
 def read_times(texts: Sequence[str], zone: tzinfo) -> list[float]:
     day_first = _day_first(texts)
     moments = {}
@@ -71,19 +89,25 @@ def read_times(texts: Sequence[str], zone: tzinfo) -> list[float]:
         if moment.year == _NO_DATE.year and (True in dated or moment.date() != _NO_DATE.date()):
             raise CellError(row, text, "needs a date with a year")
         if True not in dated:
-            times.append(_clock_time(moment, times))
+            times.append((moment.replace(tzinfo=None) - _NO_DATE).total_seconds())
             continue
         # When clocks go back, an hour comes twice.
         fold = int((moment in seen) != newest_first)
         times.append((moment if moment.tzinfo else moment.replace(tzinfo=zone, fold=fold)).timestamp())
         seen.add(moment)
+    return times if True in dated or times == sorted(times) else _across_midnight(texts, times)
+
+
+def _across_midnight(texts: Sequence[str], times_of_day: Sequence[float]) -> list[float]:
+    """Each is taken to be near the row before. A long step could be either way, or a 12-hour clock."""
+    times = [times_of_day[0]]
+    for row, seconds in enumerate(times_of_day[1:], 1):
+        times.append(seconds + DAY_SECONDS * round((times[-1] - seconds) / DAY_SECONDS))
+        if abs(times[-1] - times[-2]) > _CLEAR_STEP_SECONDS:
+            raise CellError(
+                row, texts[row], "could be before or after the line above; add dates, or am and pm"
+            )
     return times
-
-
-def _clock_time(moment: datetime, earlier: Sequence[float]) -> float:
-    """A time of day alone is taken to be within twelve hours of the row before, across midnight or not."""
-    seconds = (moment.replace(tzinfo=None) - _NO_DATE).total_seconds()
-    return seconds + DAY_SECONDS * round((earlier[-1] - seconds) / DAY_SECONDS) if earlier else seconds
 
 
 def _day_first(texts: Sequence[str]) -> bool:
@@ -93,6 +117,9 @@ def _day_first(texts: Sequence[str]) -> bool:
         for row, text in enumerate(texts)
         if (found := re.search(r"(?<![\d:.-])(\d\d?)([-/.]) ?(\d\d?)\2 ?\d\d", text[:100]))
     ]
+    for row, first, mark, _ in dates:
+        if mark == "-" and first > 12 and re.match(r"\d\d-\d\d?-([0-2]\d|3[01])\b", texts[row]):
+            raise CellError(row, texts[row], "could begin with the day or the year; write it as YYYY-MM-DD")
     day_first = [row for row, first, mark, _ in dates if first > 12 or mark == "."]
     month_first = [row for row, _, _, second in dates if second > 12]
     if day_first and month_first:

@@ -11,7 +11,8 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from wattledger.errors import UserError
-from wattledger.sheets.cells import CellError, read_numbers, read_times
+from wattledger.sheets.cells import CellError, heading_zone, read_numbers, read_times
+from wattledger.units import read_duration
 
 MAX_BYTES = 32 << 20
 MAX_ROWS = 600_000
@@ -58,20 +59,30 @@ class Sheet(Struct):
                 time if day in time else f"{day} {time}".strip()
                 for day, time in zip(self.cells["date"], texts, strict=True)
             ]
-        in_utc = re.search(r"\b(utc|gmt)\b", _words(self.headings["time"]))
+        heading = " ".join(self.headings.get(name, "") for name in ("date", "time"))
+        unit = re.search(r"\b(sec|second|min|minute|hour)s?\b", _words(heading))
+        if unit and all(re.fullmatch(r"\d{1,4}(\.\d{1,2})?", text) for text in texts):
+            return [read_duration(f"{text} {unit[1]}") or 0 for text in texts]  # time since the start
         try:
-            return read_times(texts, ZoneInfo("UTC" if in_utc else timezone))
+            zone = heading_zone(heading) or ZoneInfo(timezone)
+        except KeyError as error:
+            raise UserError(f"{self.path}: the zone {error} is unclear; write one such as UTC+1") from None
+        try:
+            return read_times(texts, zone)
         except CellError as error:
             raise self.error(error.row, f"time {error}") from None
 
 
 def read_sheet(path: Path, columns: Sequence[Column]) -> Sheet:
     """Reads a column of times and `columns`. With no header, the required ones are taken in this order."""
-    lines = _lines(path)
+    written = _lines(path)
+    lines = ["\n" if line.startswith("#") else line for line in written]
     required = [_TIME, *(column for column in columns if column.required)]
     try:
-        separator, skip, header, places = _find_header(path, lines, columns) or _no_header(
-            path, lines, required
+        separator, skip, header, places = (
+            _find_header(path, lines, columns)
+            or _find_header(path, [line.lstrip("#") for line in written], columns)  # as numpy writes it
+            or _no_header(path, lines, required)
         )
         rows = [row for row in _rows(lines, separator) if row[0] > skip and row[1] != header]
     except csv.Error as error:
@@ -113,7 +124,7 @@ def _lines(path: Path) -> list[str]:
         raise UserError(f"{path}: past the limit of {MAX_BYTES >> 20} MiB or {MAX_ROWS:,} rows")
     if "\0" in text[:4096]:
         raise UserError(f"{path}: not UTF-8 text; save it as CSV UTF-8")
-    return ["\n" if line.startswith("#") else line + "\n" for line in normalize("NFKC", text).split("\n")]
+    return [line + "\n" for line in normalize("NFKC", text).split("\n")]
 
 
 def _rows(lines: Sequence[str], separator: str) -> Iterator[_Row]:

@@ -95,6 +95,7 @@ def test_a_load_that_could_be_a_fraction_or_a_percentage_needs_its_unit(from_csv
     text = trace(row="03:{minute},3,{part}")
     assert "--cpu-unit fraction" in from_csv(text, code=1)
     assert from_csv(text, "--cpu-unit", "fraction")["kwh"] == pytest.approx(0.034944, rel=2e-4)
+    assert "line 3: CPU utilisation 0.8 may be" in from_csv("time,workers,cpu\n9:00,1,5%\n9:01,1,0.8", code=1)
     assert "not a fraction" in from_csv(trace(), "--cpu-unit", "fraction", code=1)
 
 

@@ -95,6 +95,11 @@ def _full_load(sheet: Sheet, highest: float, bursts: float, cpu_unit: str | None
     """100 for percentages, and 1 for fractions."""
     heading, cells = sheet.headings["CPU utilisation"].lower(), sheet.cells["CPU utilisation"]
     if any("%" in cell for cell in cells):
+        for index, cell in enumerate(cells if cpu_unit != "percent" else ()):
+            if re.fullmatch(r"0?[.,]\d*[1-9]\d*", cell):
+                raise sheet.error(
+                    index, f"CPU utilisation {cell} may be a fraction; give it a % like the others"
+                )
         return 100
     if cpu_unit:
         return 100 if cpu_unit == "percent" else 1
