@@ -197,3 +197,8 @@ def test_a_wrong_setting_stops_the_start(loop, grid, cause):
     with pytest.raises(UserError, match=cause) as error:
         loop(**grid)
     assert TOKEN not in str(error.value)
+
+
+def test_a_country_that_energy_charts_does_not_serve_stops_the_start():
+    with pytest.raises(UserError, match="no figures for zone IE"):
+        context({"grid": {"provider": "energycharts", "zone": "IE"}}, CalendarClock())

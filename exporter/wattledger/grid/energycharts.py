@@ -9,9 +9,9 @@ from wattledger.grid.api import Api, Clock, utc_text
 from wattledger.grid.provider import Grams
 from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, Span
 
+# The endpoint is undocumented. Others found these to give measured values in September 2026; Ireland did not.
 _COUNTRIES = (
-    "AL AT BA BE BG CH CY CZ DE DK EE ES FI FR GB GR HR HU IE "
-    "IT LT LU LV MD ME MK MT NL NO PL PT RO RS SE SI SK XK"
+    "AT BA BE BG CH CY CZ DE DK EE ES FI FR GB GR HR HU IT LT LU LV MD ME NL NO PL PT RO RS SE SI SK XK"
 )
 
 
