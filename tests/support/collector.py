@@ -32,9 +32,14 @@ class CalendarClock(ManualClock):
         return True
 
 
+def _with_no_prometheus(settings):
+    """Unless the test names one: the default address may be a developer's own."""
+    return {"prometheus": {"url": f"http://127.0.0.1:{free_port()}"}} | settings
+
+
 def context(settings, clock, state_dir=None):
     """The process counts as scraped all the time."""
-    config = msgspec.convert(settings, Config)
+    config = msgspec.convert(_with_no_prometheus(settings), Config)
     return Context(config, state_dir, 60, clock, open_feeds(config, clock.unix), clock.unix)
 
 
@@ -50,7 +55,7 @@ def collector(directory, settings, port=None):
         directory / "collector.log",
         f"127.0.0.1:{port or free_port()}",
     )
-    config.write_text(yaml.safe_dump(settings))
+    config.write_text(yaml.safe_dump(_with_no_prometheus(settings)))
     flags = "--config.file", config, "--state-dir", directory / "state", "--web.listen-address", address
     with running(
         sys.executable, "-m", "wattledger", "collector", *flags, "--interval", 0.2, log=log

@@ -53,6 +53,12 @@ DATAFLOW_LAG = Metric(
     ("project",),
     "How far the books are behind the clock: normally 8 to 14 minutes.",
 )
+DATAFLOW_BOOKED = Metric(
+    "wattledger_dataflow_booked_time_seconds",
+    "gauge",
+    ("project", "job_id"),
+    "How far each recent job is booked and, with no job_id, its project. It stands in for lost state.",
+)
 DATAFLOW_SERIES = Metric(
     "wattledger_dataflow_series_read_total",
     "counter",

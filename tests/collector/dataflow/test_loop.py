@@ -1,3 +1,4 @@
+import socket
 from functools import partial
 
 import grpc
@@ -7,6 +8,7 @@ from tests.support.cloud_monitoring import PARTIAL, Worker, cloud_monitoring
 from tests.support.collector import NOON, CalendarClock, context, scraped
 from tests.support.dataflow import JOB_ID, autoscaling, footprint, n2_standard_4_watts
 from tests.support.grid_providers import TOKEN, intensity, providers
+from tests.support.prometheus import prometheus
 from wattledger.collector.dataflow.loop import DataflowLoop
 from wattledger.collector.dataflow.monitoring import Monitoring
 
@@ -205,6 +207,7 @@ def test_reads_are_few(site):
 
 def test_damaged_books_do_not_book_the_last_day_again(site, tmp_path):
     site.google.add_job(JOB_ID, [Worker(NOON - 5 * HOUR, NOON - 4 * HOUR)])
+    site.google.add_job("just-ended", [Worker(NOON - HOUR, NOON - 600)])
     site.start()
     kwh = site.kwh
     site.loop.close()
@@ -213,6 +216,57 @@ def test_damaged_books_do_not_book_the_last_day_again(site, tmp_path):
     site.start()
     site.poll(after=300)
     assert site.kwh == kwh
+
+
+@pytest.mark.parametrize("added", [{}, {"project": "the-scrapes-own"}])
+def test_with_its_state_lost_it_goes_on_from_what_prometheus_saw(site, tmp_path, added):
+    jobs = {
+        "ended": [Worker(NOON - 5 * HOUR, NOON - 4 * HOUR)],
+        "just-ended": [Worker(NOON - HOUR, NOON - 600)],
+        "running": [Worker(NOON - HOUR, NOON + HOUR)],
+        "awaited": [Worker(NOON - HOUR, NOON + HOUR), Worker(NOON - HOUR, NOON + HOUR, visible=False)],
+        "meanwhile": [Worker(NOON + 600, NOON + 900)],
+    }
+    for job_id, workers in jobs.items():
+        site.google.add_job(job_id, workers)
+    with prometheus(tmp_path / "prometheus") as server:
+        name = "wattledger_dataflow_booked_time_seconds"
+        server.write(
+            (
+                {"__name__": name, **sample.labels, **added}
+                | {f"exported_{label}": sample.labels[label] for label in added},
+                [(NOON, sample.value)],
+            )
+            for sample in site.start(prometheus={"url": server.url}).select(name)
+        )
+        site.loop.close()
+        site.loop = None
+        for path in tmp_path.glob("dataflow.db*"):
+            path.unlink()
+        site.clock.sleep(1800)
+        metrics = site.start(prometheus={"url": server.url})
+    assert not metrics.select("wattledger_dataflow_unbooked_vcpu_seconds")
+    site.poll(after=2 * HOUR)
+    assert site.kwh == pytest.approx(sum(footprint(workers)[0] for workers in jobs.values()))
+
+
+def test_a_prometheus_that_never_answers_does_not_prevent_the_look_back(site, monkeypatch):
+    monkeypatch.setattr("wattledger.collector.dataflow.resume.TIMEOUT_SECONDS", 0.05)
+    workers = [Worker(NOON - 5 * HOUR, NOON - 4 * HOUR)]
+    site.google.add_job(JOB_ID, workers)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        site.start(prometheus={"url": f"127.0.0.1:{silent.getsockname()[1]}"})
+    assert site.kwh == pytest.approx(footprint(workers)[0])
+
+
+@pytest.mark.parametrize("unknown", ["total_vcpu_time", "uptime", "cpu/utilization"])
+def test_a_metric_that_the_project_does_not_know_is_done_without(site, unknown):
+    workers = [Worker(NOON - HOUR, NOON - 1800)]
+    site.google.add_job(JOB_ID, workers)
+    site.google.faults[unknown] += [grpc.StatusCode.NOT_FOUND] * 9
+    site.start(dataflow={"model": "ccf"})
+    assert (site.metrics.total("wattledger_source_up", source="dataflow/alpha"), site.kwh > 0) == (1, True)
+    assert site.gauge("fallback_ratio") == (unknown == "cpu/utilization")
 
 
 def test_a_provider_that_is_down_leaves_the_yearly_figure_flagged(site):

@@ -1,6 +1,6 @@
 """Books each job's minutes exactly once: how far it has read is stored with the energy, in one commit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 from msgspec import Struct, field
@@ -35,7 +35,11 @@ class JobMark(Struct):
 class Marks(Struct):
     read_through: dict[str, int] = {}
     """By project."""
+    read_from: dict[str, int] = {}
+    """By project: where its first look back began. What came before may have been counted elsewhere."""
     jobs: dict[str, JobMark] = {}
+    resumed: dict[str, int] = {}
+    """By job: how far it was booked before the state was lost."""
 
 
 class Ledger:
@@ -47,18 +51,35 @@ class Ledger:
         # Books that were damaged have lost their marks, and looking back would count those hours twice.
         self._forgot = not books.marks and bool(books.statement.gap_seconds)
 
+    def resume(self, project: str, booked: Mapping[str, int]) -> None:
+        """Go on from what `booked` gave in an earlier life."""
+        if "" in booked:
+            self.marks.read_through[project] = booked[""]
+            self.marks.resumed |= {job_id: through for job_id, through in booked.items() if job_id}
+
+    def booked(self, project: str) -> dict[str, int]:
+        """How far the project is read, under "", and each job that the next poll could meet again."""
+        if not (through := self.marks.read_through.get(project)):
+            return {}
+        jobs = self.marks.resumed | {
+            job_id: mark.through for job_id, mark in self.marks.jobs.items() if mark.polled_project == project
+        }
+        return {"": through} | {job_id: end for job_id, end in jobs.items() if _in_reach(end, through)}
+
     def window(self, project: str, settled: int) -> tuple[int, int]:
         """What to read next, given that Google's data has settled up to `settled`."""
         if project in self.marks.read_through:
             through = min(self.marks.read_through[project], settled)
-            start = max(through - OVERLAP_SECONDS, settled - RETENTION_SECONDS)
+            first = min(self.marks.read_from.get(project, 0), through - MINUTE_SECONDS)
+            start = max(through - OVERLAP_SECONDS, settled - RETENTION_SECONDS, first)
         elif self._forgot:
             start = settled - MINUTE_SECONDS
         else:
             start = settled - max(self._lookback_seconds, MINUTE_SECONDS)
         return start, min(settled, start + DAY_SECONDS)
 
-    def book(self, project: str, traces: Sequence[Trace], end: int, settled: int) -> None:
+    def book(self, project: str, traces: Sequence[Trace], start: int, end: int, settled: int) -> None:
+        self.marks.read_from.setdefault(project, start)
         marks = [self._mark(project, trace) for trace in traces]
         due = [(mark, _due(mark, trace, settled)) for mark, trace in zip(marks, traces, strict=True)]
         self._prices.fetch(
@@ -85,11 +106,11 @@ class Ledger:
             for job_id, mark in marks.jobs.items()
             if mark.through >= min(oldest, marks.read_through.get(mark.polled_project, 0) - OVERLAP_SECONDS)
         }
+        marks.resumed = {job_id: end for job_id, end in marks.resumed.items() if end >= oldest}
         live = {
             job_id
             for job_id, mark in marks.jobs.items()
-            if mark.polled_project in through
-            and mark.through > through[mark.polled_project] - OVERLAP_SECONDS - MINUTE_SECONDS
+            if mark.polled_project in through and _in_reach(mark.through, through[mark.polled_project])
         }
         return self.books.commit(live, scraped_seconds, marks)
 
@@ -98,6 +119,8 @@ class Ledger:
         mark = self.marks.jobs.setdefault(
             job.job_id, JobMark(job, project, job.region, trace.earlier_vcpu_seconds)
         )
+        if through := self.marks.resumed.pop(job.job_id, 0):
+            mark.through, mark.earlier_vcpu_seconds = max(mark.through, through), 0
         mark.polled_project, mark.region = project, trace.worker_region or mark.region
         mark.unmetered_gpus = trace.unmetered_gpus
         return mark
@@ -131,6 +154,10 @@ class Ledger:
                 self.books.post_device(gpus, gpu_uj, 0)
             mark.tally.add(minute, model, price.live)
             mark.through, mark.last = minute.end, minute
+
+
+def _in_reach(job_through: int, project_through: int) -> bool:
+    return job_through > project_through - OVERLAP_SECONDS - MINUTE_SECONDS
 
 
 def _due(mark: JobMark, trace: Trace, settled: int) -> list[Minute]:

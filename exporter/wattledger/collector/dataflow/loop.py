@@ -15,6 +15,7 @@ from wattledger.collector.dataflow.ledger import NODE_PREFIX, JobMark, Ledger
 from wattledger.collector.dataflow.monitoring import Monitoring, MonitoringError
 from wattledger.collector.dataflow.prices import Prices
 from wattledger.collector.dataflow.reader import read_traces
+from wattledger.collector.dataflow.resume import booked_times
 from wattledger.collector.dataflow.usage import MINUTE_SECONDS, Minute
 from wattledger.collector.loop import Context, Loop, Step
 from wattledger.records import UJ_PER_KWH, Health, JobLine, Statement, Tariff
@@ -73,11 +74,13 @@ class DataflowLoop:
     def _poll(self, ledger: Ledger, project: str, state: _Project) -> None:
         settings, clock, source = self._config.dataflow, self._context.clock, f"dataflow/{project}"
         settled = int(clock.unix() - settings.delay_seconds) // MINUTE_SECONDS * MINUTE_SECONDS
+        if project not in ledger.marks.read_through:
+            ledger.resume(project, booked_times(self._config, project, int(clock.unix())))
         start, end = ledger.window(project, settled)
         read_before, pause = self._monitoring.series_read, state.retry_seconds
         state.retry_seconds = min(2 * pause, MAX_RETRY_SECONDS)
         try:
-            ledger.book(project, read_traces(self._monitoring, project, start, end), end, settled)
+            ledger.book(project, read_traces(self._monitoring, project, start, end), start, end, settled)
             state.health, state.retry_seconds = Health(source, "up", "Cloud Monitoring"), FIRST_RETRY_SECONDS
             pause = settings.poll_seconds if end == settled else 0
         except MonitoringError as error:
@@ -115,6 +118,11 @@ class DataflowLoop:
             samples[metrics.DATAFLOW_SERIES].append((labels(project=project), state.series_read))
             if through := ledger.marks.read_through.get(project):
                 samples[metrics.DATAFLOW_LAG].append((labels(project=project), round(now - through)))
+            if ledger.books.health.state == "up":  # or the counters on show are behind the marks
+                samples[metrics.DATAFLOW_BOOKED] += (
+                    (labels(project=project, job_id=job_id), moment)
+                    for job_id, moment in ledger.booked(project).items()
+                )
         # After a change of team a job has two epochs, and only the later one speaks for it.
         for line in {line.key: line for line in sorted(jobs, key=lambda line: not line.finished)}.values():
             if mark := ledger.marks.jobs.get(line.key):

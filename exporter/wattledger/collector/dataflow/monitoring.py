@@ -37,7 +37,7 @@ class Query(Struct, frozen=True):
     reducer: str = "REDUCE_NONE"
     group_by: tuple[str, ...] = ()
     job_label: str = "metric.labels.job_id"
-    optional: bool = False
+    optional: bool = True
     """A project that never sent it may not know the metric."""
 
 
@@ -54,7 +54,7 @@ def require_client() -> None:
     except ModuleNotFoundError:
         installed = None
     if not installed:
-        raise UserError("Dataflow needs Google's client: pip install 'wattledger[dataflow]'")
+        raise UserError("Dataflow needs Google's client. In a clone of wattledger: pip install '.[dataflow]'")
 
 
 class Monitoring:

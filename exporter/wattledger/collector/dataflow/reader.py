@@ -19,15 +19,11 @@ _MARGIN_SECONDS = 600
 _JOBS_PER_QUERY = 100
 _VCPU_MINUTES_PER_QUERY = 500_000  # bounds the memory that one reply takes
 
-_VCPUS = Query("dataflow.googleapis.com/job/current_num_vcpus", "dataflow_job")
+_VCPUS = Query("dataflow.googleapis.com/job/current_num_vcpus", "dataflow_job", optional=False)
 _BILLED = Query("dataflow.googleapis.com/job/total_vcpu_time", "dataflow_job", "ALIGN_MAX")
-_JOB_UTILISATION = Query(
-    "dataflow.googleapis.com/job/aggregated_worker_utilization", "dataflow_job", optional=True
-)
-_JOB_MEMORY = Query("dataflow.googleapis.com/job/memory_capacity", "dataflow_job", optional=True)
-_GPU_POWER = Query(
-    "dataflow.googleapis.com/worker/accelerator/gpu/power/device_usage", "dataflow_worker", optional=True
-)
+_JOB_UTILISATION = Query("dataflow.googleapis.com/job/aggregated_worker_utilization", "dataflow_job")
+_JOB_MEMORY = Query("dataflow.googleapis.com/job/memory_capacity", "dataflow_job")
+_GPU_POWER = Query("dataflow.googleapis.com/worker/accelerator/gpu/power/device_usage", "dataflow_worker")
 # A reply holds only the metadata that it is grouped by. Each group is one VM, so nothing is averaged away.
 _UTILISATION = Query(
     "compute.googleapis.com/instance/cpu/utilization",
