@@ -2,9 +2,11 @@
 
 import json
 import queue
+import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import grpc
@@ -14,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.beds.device_plugin import field
+from tests.support.certificates import issue
 from tests.support.machine import write
 from tests.support.programs import wait_for
 from wattledger.config.jobs import KubernetesConfig
@@ -147,6 +150,27 @@ def test_the_watch_survives_expiry_and_a_rotated_token(node, api):
     wait_for(lambda: tracking.health("kubernetes").state == "up")
     assert {request["fieldSelector"] for request in api.requests} == {"spec.nodeName=node1"}
     assert all("as=PartialObjectMetadata" in request["accept"] for request in api.requests)
+
+
+def test_the_token_goes_only_to_a_server_that_the_clusters_ca_vouches_for(node, api, tmp_path):
+    ours, other = (Path(issue(tmp_path, name)[0]) for name in ("ours", "other"))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(*issue(tmp_path, "api", "ours"))
+    api.socket, api.pods = tls.wrap_socket(api.socket, server_side=True), [pod(0, "Job", "train")]
+    node.add(f"/kubepods/pod{UIDS[0]}")
+    secure = {"api_url": f"https://127.0.0.1:{api.server_port}", "ca_file": str(other)}
+    tracking = node.track(kubernetes=api.config | secure)
+    wait_for(lambda: "not trusted" in tracking.health("kubernetes").detail)
+    assert not api.requests
+    ours.replace(other)
+    assert [use.name.job_name for use in tracking.named()] == ["train"]
+
+
+def test_a_token_file_of_two_lines_is_not_quoted(node, api):
+    api.token_file.write_text("secret\nmore")
+    node.add(f"/kubepods/pod{UIDS[0]}")
+    tracking = node.track(kubernetes=api.config)
+    wait_for(lambda: tracking.health("kubernetes").detail.endswith("fails: the token file holds no token"))
 
 
 def test_a_pod_with_no_container_yet_has_its_own_start_up_time_and_its_name(node, api):

@@ -33,6 +33,8 @@ class Hierarchy:
         self._threads = "tasks" if v1 else "cgroup.threads"
         # The other half is left for sockets and the store.
         self._spare_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+        # The kernel's own file systems have no blocks. In a copy of the tree, a held file can be replaced.
+        self._is_copy = os.path.isdir(self.root) and os.statvfs(self.root).f_blocks > 0
 
     def may_hold_jobs(self, path: str) -> bool:
         return path.count("/") < MAX_DEPTH
@@ -53,7 +55,7 @@ class Hierarchy:
     def cpu_us(self, path: str, held: int | None) -> int | None:
         """The time of a cgroup and all below it; None once it is gone."""
         try:
-            if held is not None:
+            if held is not None and (not self._is_copy or os.fstat(held).st_nlink):
                 data = os.pread(held, 512, 0)
             else:
                 with open(self.root + path + self._counter, "rb", buffering=0) as file:

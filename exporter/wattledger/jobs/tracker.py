@@ -6,6 +6,7 @@ import os
 import select
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
@@ -143,6 +144,8 @@ class JobTracker:
         return self._now
 
     def _match(self, path: str, inode: int, outer: Job | None) -> Job | None:
+        # The inode tells apart two runs with one path, and the path two jobs that got one inode in turn.
+        inode += zlib.crc32(os.fsencode(path)) << 32
         for scheduler in self._schedulers.values():
             if job := scheduler.match(path, inode, outer):
                 job.path = job.path or path

@@ -55,7 +55,7 @@ class Kubernetes(Scheduler):
 
     def look_up(self, job: Job) -> bool:
         if self._has_api and not self._watch:
-            # Only now: a node with no pods neither loads `requests` nor contacts anything.
+            # Only now: a node with no pods neither loads TLS nor contacts anything.
             from wattledger.jobs.kubernetes.watch import PodWatch
 
             self._watch = PodWatch(self.site.node_name, self._config, self._listed, self._changed)

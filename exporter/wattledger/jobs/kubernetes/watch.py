@@ -1,14 +1,22 @@
-"""Watches the metadata of this node's pods. Specs, which can hold secrets, are never fetched."""
+"""Watches the metadata of this node's pods. Specs, which can hold secrets, are never fetched.
+
+It uses the standard library's client: `requests` would add 5 MB to every node.
+"""
 
 import os
 import random
+import re
+import ssl
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
+from urllib.parse import urlencode, urlsplit
 
 import msgspec
-import requests
 
 from wattledger.config.jobs import KubernetesConfig
 from wattledger.jobs.kubernetes.owners import Metadata
@@ -17,7 +25,6 @@ from wattledger.jobs.scheduler import back_off
 CONNECT_SECONDS = 10
 WATCH_SECONDS = 300
 _ACCEPT = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
-_GONE = 410
 
 
 class _Object(msgspec.Struct):
@@ -60,8 +67,6 @@ class PodWatch:
         self._selector = f"spec.nodeName={node_name}"
         self._listed, self._changed = listed, changed
         self._version = ""
-        self._session = requests.Session()
-        self._session.trust_env = False  # The API server is never behind the proxy to the outside.
 
     def run(self, closed: threading.Event) -> None:
         failures = 0
@@ -71,17 +76,16 @@ class PodWatch:
                 if not self._version:
                     self._list()
                 self._watch(closed)
-            except (OSError, ValueError, msgspec.DecodeError) as error:
+            except (OSError, ValueError, HTTPException, msgspec.DecodeError) as error:
                 self._version, self.fault = "", _reason(error)
             # A watch that ends at once is paced like a failure, whatever the server says.
             failures = 0 if time.monotonic() - started > 60 else failures + 1
             closed.wait(back_off(failures, 0.25, 30))
-        self._session.close()
 
     def _list(self) -> None:
         # Version 0 is served from the API server's cache, which has an index by node.
         with self._get("List", resourceVersion=0) as reply:
-            pods = msgspec.json.decode(reply.content, type=_List)
+            pods = msgspec.json.decode(reply.read(), type=_List)
         self._listed([pod.metadata for pod in pods.items or ()])
         self._version = pods.metadata.resource_version
 
@@ -90,9 +94,9 @@ class PodWatch:
         query = {"resourceVersion": self._version, "timeoutSeconds": seconds, "allowWatchBookmarks": "true"}
         with self._get("", watch=1, **query) as reply:
             self.fault = ""
-            for line in filter(None, reply.iter_lines(chunk_size=None)):
+            for line in filter(bytes.strip, reply):
                 event = msgspec.json.decode(line, type=_Event)
-                if closed.is_set() or event.object.code == _GONE:
+                if closed.is_set() or event.object.code == HTTPStatus.GONE:
                     self._version = ""
                     return
                 if event.type == "ERROR":
@@ -101,31 +105,38 @@ class PodWatch:
                     self._changed(event.object.metadata, event.type != "DELETED")
                 self._version = event.object.metadata.resource_version
 
-    def _get(self, form: str, **query: object) -> requests.Response:
-        headers, secure = {"Accept": _ACCEPT.format(form)}, self._url.startswith("https:")
+    @contextmanager
+    def _get(self, form: str, **query: object) -> Iterator[HTTPResponse]:
+        url, headers = urlsplit(self._url), {"Accept": _ACCEPT.format(form)}
         # Plain HTTP is for `kubectl proxy`, which has credentials of its own.
-        if secure or os.path.exists(self._config.token_file):
+        if url.scheme == "https" or os.path.exists(self._config.token_file):
             # Read each time: the kubelet replaces it before it expires.
-            headers["Authorization"] = f"Bearer {Path(self._config.token_file).read_text().strip()}"
-        reply = self._session.get(
-            self._url,
-            params={"fieldSelector": self._selector} | {key: str(value) for key, value in query.items()},
-            headers=headers,
-            verify=self._config.ca_file if secure else True,
-            stream=True,
-            allow_redirects=False,
-            timeout=(CONNECT_SECONDS, 2 * WATCH_SECONDS + 30 if "watch" in query else 60),
-        )
-        if reply.status_code != requests.codes.ok:
-            reply.close()
-            raise ValueError(f"HTTP {reply.status_code} {reply.reason}")
-        return reply
+            token = Path(self._config.token_file).read_text("utf-8-sig", "replace").strip()
+            if not re.fullmatch("[!-~]+", token):  # The client's own complaint would quote it.
+                raise ValueError("the token file holds no token")
+            headers["Authorization"] = f"Bearer {token}"
+        with closing(self._connection(url.scheme, url.netloc.rpartition("@")[2])) as connection:
+            target = f"{url.path}?{urlencode({'fieldSelector': self._selector} | query)}"
+            connection.request("GET", target, headers=headers)
+            connection.sock.settimeout(2 * WATCH_SECONDS + 30 if "watch" in query else 60)
+            with connection.getresponse() as reply:
+                if reply.status != HTTPStatus.OK:
+                    raise ValueError(f"HTTP {reply.status} {reply.reason}")
+                yield reply
+
+    def _connection(self, scheme: str, address: str) -> HTTPConnection:
+        if scheme == "http":
+            return HTTPConnection(address, timeout=CONNECT_SECONDS)
+        # Not create_default_context, which from Python 3.13 refuses the CAs that older clusters made.
+        trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        trust.load_verify_locations(cadata=Path(self._config.ca_file).read_text("ascii", "ignore"))
+        return HTTPSConnection(address, timeout=CONNECT_SECONDS, context=trust)
 
 
 def _reason(error: Exception) -> str:
-    """The library's own messages quote headers, and change with every attempt."""
-    if isinstance(error, requests.exceptions.SSLError):
+    """The same words for each attempt, so that an outage is logged once."""
+    if isinstance(error, ssl.SSLCertVerificationError):
         return "its certificate is not trusted"
-    if isinstance(error, requests.exceptions.InvalidHeader | UnicodeError):
-        return "the token file holds no token"
-    return "no connection" if isinstance(error, requests.RequestException) else str(error)
+    if isinstance(error, HTTPException) or (isinstance(error, OSError) and not error.filename):
+        return "no connection"
+    return str(error)
