@@ -27,15 +27,15 @@ def booked(book: Book, account: str, seconds: int | str, matchers: str = "", ahe
     def latest(accounts: str, offset: str, **windows: str) -> str:
         return " or ".join(over("last", copy, accounts, window, offset) for copy, window in windows.items())
 
-    def at_start(accounts: str) -> str:
-        return latest(accounts, start, total=usual, kept=longest)
-
+    at_start = latest(account, start, total=usual, kept=longest)
     at_end = latest(account, end, total=whole if ahead else usual, kept=whole, hourly=whole)
-    # A book that began before the range, whose start is no longer stored, counts from its first copy.
+    # A book that began over an hour before the range, with nothing stored from then, counts from its first
+    # copy. Groups are copied every hour, changed or not, so their sparse copy can tell.
+    stored = latest("kwh", start, **{"hourly" if book == "group" else "total": usual, "kept": longest})
     at_first_copy = (
         f"{over('min', 'aged', account, whole, end)} and ignoring (account, basis)"
-        f" {over('last', 'aged', 'start_seconds', whole, end)} < time() - {0 if ahead else seconds}"
-        f" unless ignoring (account, basis) ({at_start('kwh')})"
+        f" {over('last', 'aged', 'start_seconds', whole, end)} < time() - {0 if ahead else seconds} - 3600"
+        f" unless ignoring (account, basis) ({stored})"
     )
-    before = f'label_replace(-({at_start(account)} or {at_first_copy}), "side", "start", "", "")'
+    before = f'label_replace(-({at_start} or {at_first_copy}), "side", "start", "", "")'
     return f"(sum without (side) ({at_end} or {before}) > 0)"

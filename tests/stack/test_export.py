@@ -61,6 +61,13 @@ def test_a_bad_setting_is_named_and_nothing_is_written(tmp_path, flag, value, me
     assert not list(tmp_path.iterdir())
 
 
+def test_an_unknown_zone_is_refused_as_the_exporters_would_refuse_it(tmp_path):
+    (tmp_path / "config.yml").write_text("grid: {zone: Atlantis}")
+    result = export(tmp_path / "out", "--config.file", tmp_path / "config.yml")
+    assert result.exit_code == 1
+    assert "Atlantis" in result.output
+
+
 def test_a_folder_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "alerts").write_text("a file")
     result = export(tmp_path)
