@@ -92,6 +92,15 @@ def test_jobs_and_the_links_to_one_of_them(past):
     assert len(rows(zoomed, "Runs of the same name", "ID")) == 3
 
 
+def test_a_row_leads_to_its_job_on_a_site_that_names_no_cluster(tmp_path):
+    with campus(tmp_path, 4, STEP, clusters=False) as past:
+        jobs = draw(past, "plain-jobs", address("jobs", START, past.now), complete=False)
+        link = rows(jobs, "Jobs", "Job", "links")["embeddings"]["Job"]
+        detail = draw(past, "plain-job", link, complete=False)
+        assert reads(tile(detail, "Carbon in range"), past.fleet.total("grams", job_name="embeddings"))
+        assert list(detail["panels"]["Power by node"]["shown"]) == ["kube-01"]
+
+
 def test_filters_and_the_range_carry_across_links(past):
     names = ["vit-large.v2", "lattice-qcd (c++)"]
     overview = draw(past, "filtered", address("overview", cluster="atlas", job_name=names), complete=False)
