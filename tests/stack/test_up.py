@@ -6,11 +6,13 @@ import socket
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 from urllib.parse import urljoin
 
 import psutil
 import pytest
 import requests
+import yaml
 
 from tests.support.machine import write
 from tests.support.programs import ROOT, need, running, wait_for
@@ -59,6 +61,33 @@ def test_up_serves_every_url_on_loopback_and_ctrl_c_ends_every_child(tmp_path):
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 0
         assert not any(child.is_running() for child in children)
+
+
+GRAFANA = """\
+import json, os, sys
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+os.makedirs("api")
+json.dump({"arguments": sys.argv[1:], **os.environ}, open("api/health", "w"))
+address = os.environ["GF_SERVER_HTTP_ADDR"], int(os.environ["GF_SERVER_HTTP_PORT"])
+HTTPServer(address, SimpleHTTPRequestHandler).serve_forever()
+"""
+
+
+def test_an_installed_grafana_is_started_with_our_prometheus_and_dashboards(tmp_path, monkeypatch):
+    """Against a stand-in that reports how it was started."""
+    (write(tmp_path / "bin", grafana=f"#!{sys.executable}\n{GRAFANA}") / "grafana").chmod(0o755)
+    write(tmp_path / "conf", **{"defaults.ini": ""})
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    with up(tmp_path) as (_, urls):
+        started = requests.get(f"{urls['Grafana']}/api/health", timeout=30).json()
+    assert started["arguments"][:2] == ["server", f"--homepath={tmp_path}"]
+    files = sorted(Path(started["GF_PATHS_PROVISIONING"]).glob("*/*.yaml"))
+    dashboards, sources = (yaml.safe_load(file.read_text()) for file in files)
+    assert sources["datasources"][0]["url"] == urls["Prometheus"]
+    provisioned = list(Path(dashboards["providers"][0]["options"]["path"]).glob("*.json"))
+    assert len(provisioned) == 6
+    assert Path(started["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]) in provisioned
 
 
 @pytest.mark.slow

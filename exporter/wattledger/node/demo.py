@@ -10,6 +10,7 @@ from pathlib import Path
 
 from wattledger.config import Config
 from wattledger.config.grid import GridConfig
+from wattledger.config.prometheus import PriceConfig
 from wattledger.host import Host
 from wattledger.node.loop import Node
 from wattledger.node.program import Exporter
@@ -129,7 +130,12 @@ def _open(name: str, zone: str, state: Path) -> tuple[Node, Config]:
         def cpu_busy_us(self) -> dict[int, int]:
             return dict.fromkeys(range(CPUS), simulation.busy_us // CPUS)
 
-    config = Config(cluster=SIMULATED, grid=GridConfig(zone=zone), pue=1.2)
+    config = Config(
+        cluster=SIMULATED,
+        grid=GridConfig(zone=zone),
+        pue=1.2,
+        price=PriceConfig(per_kwh=0.25, currency="EUR"),
+    )
     return Node(config, SimulatedHost(), name, state / name, lambda: simulation, lambda _: simulation), config
 
 

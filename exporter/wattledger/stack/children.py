@@ -72,6 +72,10 @@ class Children:
         except requests.RequestException:
             return False
 
+    def front_page(self, program: Program) -> str:
+        """Where `/` leads. Prometheus's query page has another path in each build."""
+        return self._http.get(program.url, timeout=60).url
+
     def check(self) -> None:
         for name, process in self._processes.items():
             if process.poll() is not None:

@@ -33,16 +33,17 @@ def up(
     state = (state / "demo" if demo else state).absolute()
     lock(state / "up.lock")
     export(state, MEMORY_SECONDS, _HURRIED_RULE_SECONDS)
-    stack, lines = _plan(state, config_file, alertmanager_config, demo)
+    stack, demo_at = _plan(state, config_file, alertmanager_config, demo)
     # Prometheus is set up to scrape over plain HTTP.
     environment = {name: value for name, value in os.environ.items() if name != "WATTLEDGER_WEB_CONFIG_FILE"}
     with closing(Children(state / "logs", environment)) as children:
-        for program in stack:
+        for program in stack.values():
             children.start(program)
-        while stack := [program for program in stack if not children.is_ready(program)]:
+        while not all(map(children.is_ready, stack.values())):
             if signals.wait(0.2):
                 return
             children.check()
+        lines = _links(stack, demo_at, children.front_page(stack["prometheus"]))
         say("\n".join(["wattledger is up. Ctrl-C stops it.", "", *lines, "", f"State and logs: {state}"]))
         calm_at: float | None = time.monotonic() + _HURRY_SECONDS
         while (received := signals.wait(2)) in (None, signal.SIGHUP):
@@ -59,8 +60,8 @@ def up(
 
 def _plan(
     state: Path, config_file: Path | None, alertmanager_config: Path | None, demo: bool
-) -> tuple[list[Program], list[str]]:
-    """The programs to start, and what to tell the user about them."""
+) -> tuple[dict[str, Program], list[str]]:
+    """The programs to start, and the simulated nodes' addresses."""
     ports = (9877, 9878, 9090, 9093, 3000, *[0] * (DEMO_NODES * demo))
     node_at, collector_at, prometheus_at, alertmanager_at, grafana_at, *demo_at = loopback_addresses(ports)
     if demo and not config_file:
@@ -77,25 +78,23 @@ def _plan(
     grafana = programs.grafana(grafana_at, state, prometheus.url)
     (state / "prometheus.url").write_text(prometheus.url)
 
+    simulated = programs.demo(demo_at, state) if demo else None
+    stack = filter(None, (node, collector, prometheus, alertmanager, grafana, simulated))
+    return {program.name: program for program in stack}, demo_at
+
+
+def _links(stack: dict[str, Program], demo_at: list[str], query_page: str) -> list[str]:
+    def url(name: str, how_to_get: str = "") -> str:
+        return stack[name].url if name in stack else f"not installed: {how_to_get}"
+
     query = urlencode({"g0.expr": _FIRST_QUERY, "g0.tab": 1}, safe=":")
     rows = [
-        ("This machine", node.url),
+        ("This machine", url("node")),
         *((f"Simulated node {number}", f"http://{at}") for number, at in enumerate(demo_at, 1)),
-        ("Collector", collector.url),
-        ("Prometheus", prometheus.url),
-        ("gCO2e by job", f"{prometheus.url}/graph?{query}"),
-        (
-            "Alertmanager",
-            alertmanager.url if alertmanager else "not installed: apt install prometheus-alertmanager",
-        ),
-        ("Grafana", grafana.url if grafana else "not installed: get it from grafana.com/grafana/download"),
+        ("Collector", url("collector")),
+        ("Prometheus", url("prometheus")),
+        ("gCO2e by job", f"{query_page}?{query}"),
+        ("Alertmanager", url("alertmanager", "apt install prometheus-alertmanager")),
+        ("Grafana", url("grafana", "get it from grafana.com/grafana/download")),
     ]
-    stack = [
-        node,
-        collector,
-        prometheus,
-        alertmanager,
-        grafana,
-        programs.demo(demo_at, state) if demo else None,
-    ]
-    return list(filter(None, stack)), [f"  {name:<18}{value}" for name, value in rows]
+    return [f"  {name:<18}{value}" for name, value in rows]
