@@ -1,5 +1,7 @@
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 export PYTHON
+# tcc, which stands in for a missing C compiler, makes libraries that glibc 2.41 loads only with this.
+PYTEST = $$(test -e .tools/bin/cc && echo env GLIBC_TUNABLES=glibc.rtld.execstack=2) .venv/bin/pytest -q
 
 .PHONY: run demo test lint test-all screenshots bench generate pins stack dev
 
@@ -10,7 +12,7 @@ demo: ## The same, with simulated GPU nodes
 	@$(MAKE) --no-print-directory run ARGS="--demo $(ARGS)"
 
 test: lint ## Linters and the quick tests
-	.venv/bin/pytest -q -n 3 --dist worksteal -m "not slow and not root"
+	$(PYTEST) -n 3 --dist worksteal -m "not slow and not root"
 
 lint: dev
 	.venv/bin/ruff check .
@@ -19,8 +21,8 @@ lint: dev
 
 test-all: dev ## Every test. Needs root, and installs Slurm, Kubernetes and more
 	scripts/setup-testbeds.sh
-	.venv/bin/pytest -q -n 3 --dist worksteal -m "not root"
-	.venv/bin/pytest -q -m root
+	$(PYTEST) -n 3 --dist worksteal -m "not root"
+	$(PYTEST) -m root
 
 screenshots: dev ## Draw each dashboard in Chromium and check what it shows
 	dashboards/preview/run.sh
