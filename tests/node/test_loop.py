@@ -1,6 +1,8 @@
 import shutil
+import sqlite3
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -114,3 +116,17 @@ def test_a_negative_calibration_is_refused(machine):
         view = run(node, machine, 2)
     assert view.devices[0].baseline.method == "default"
     assert "calibration" in {health.source for health in view.health if health.state == "down"}
+
+
+def test_state_in_format_1_opens_whole_and_its_downtime_is_booked(machine):
+    state = write(machine.sysfs.parent / "state")
+    with closing(sqlite3.connect(state / "node.db")) as db:
+        db.executescript(Path(__file__).with_name("format-1.sql").read_text())
+        epochs = {name[8:] for (name,) in db.execute("SELECT name FROM entries WHERE name LIKE 'heading/%'")}
+    machine.advance(15, load=0.5)
+    machine.package.add_joules(1500)
+    with opened(machine, grid=GridConfig(zone="DE"), pue=1.5) as node:
+        statement = run(node, machine, 1).statement
+    assert [line.energy_uj for line in statement.devices] == [1500 * 10**6]
+    assert {line.epoch for line in statement.jobs} == epochs
+    assert sum(sum(line.energy_uj) for line in statement.jobs) == 1500 * 10**6
