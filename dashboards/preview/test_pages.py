@@ -80,6 +80,8 @@ def test_jobs_and_the_links_to_one_of_them(past):
     table = rows(page, "Jobs", "ID")
     assert table.keys() == {job["job_id"] for at, job, _ in past.fleet.entries if at > WEEK}
     assert all(reads(row["Carbon"], total("grams", WEEK, job_id=job)) for job, row in table.items())
+    for job, row in table.items():
+        assert reads(row["Idle"], total("idle_kwh", WEEK, job_id=job) / total("kwh", WEEK, job_id=job))
     run = [run for run in past.fleet.runs if run.habit.job_name == "llama-finetune" and run.end < NOW][-1]
     assert table[run.job_id]["Started"] == datetime.fromtimestamp(run.start, UTC).strftime("%b %-d, %H:%M")
     assert table[run.job_id]["Duration"] == f"{(run.end - run.start) // HOUR}:00:00"

@@ -38,7 +38,7 @@ def _table() -> table.Panel:
         Column("Duration", BOOKS.total("seconds", RUN), p.ELAPSED, width=100),
         Column("Energy", BOOKS.kwh(RUN), p.ENERGY, width=100),
         Column("Carbon", BOOKS.grams(RUN), p.JOB_CARBON, bar=True, width=250),
-        Column("Idle", BOOKS.idle_share(RUN), p.SHARE, width=70, missing="0%", levels=totals.WASTEFUL),
+        totals.idle_column(BOOKS, RUN),
         Column("Whole job", whole, p.ENERGY, width=100),
         sort="Carbon",
         required="Energy",

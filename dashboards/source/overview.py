@@ -41,7 +41,7 @@ def _teams() -> table.Panel:
         Column("Team", "team", width=110, link=("This team's jobs", address("jobs", team=cell("Team")))),
         Column("Energy", BOOKS.kwh("team"), p.ENERGY, width=100),
         Column("Carbon", BOOKS.kg("team"), p.CARBON, bar=True),
-        Column("Idle", BOOKS.idle_share("team"), p.SHARE, width=70, missing="0%", levels=totals.WASTEFUL),
+        totals.idle_column(BOOKS, "team"),
         sort="Carbon",
     )
 

@@ -48,9 +48,6 @@ class Books:
     def kg(self, by: str = "") -> str:
         return f"{self.grams(by)} / 1000"
 
-    def idle_share(self, by: str = "") -> str:
-        return f"{self.total('idle_kwh', by)} / {self.kwh(by)}"
-
     def cost(self) -> str:
         """By `currency`, with a `caption` that says if some energy has no price."""
         place = "cluster, grid_zone"

@@ -1,6 +1,6 @@
 """Tables: one row for each set of labels, and one query for each column of figures."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,7 @@ from grafana_foundation_sdk.builders import common, table
 from grafana_foundation_sdk.models import dashboard as m
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-from dashboards.source.panels import About, Quantity, described, plain, properties, query, steps
+from dashboards.source.panels import DATE, About, Quantity, described, plain, properties, query, steps
 
 TEXT = Quantity("string", "text")
 
@@ -22,6 +22,8 @@ class Column:
     width: int | None = None
     link: tuple[str, str] | None = None
     """Its title and address."""
+    per: str = ""
+    """The column to divide by, which saves Prometheus from working that one out twice."""
     bar: bool = False
     hidden: bool = False
     missing: str = "–"
@@ -45,33 +47,44 @@ def rows(
 ) -> table.Panel:
     """Drops rows with nothing in the `required` column, which is cheaper here than in PromQL."""
     panel = described(table.Panel(), about, TEXT)
-    fields = {c.source if c.is_label else f"Value #{c.title}": c.title for c in columns}
-    figures = [column for column in columns if not column.is_label]
-    if len(figures) == 1:  # Grafana numbers the value only when there are several queries.
-        fields = {name.partition(" #")[0]: title for name, title in fields.items()}
-    for column in figures:
-        panel.with_target(query(column.title, column.source).instant().format(PromQueryFormat.TABLE))
-    transformations: dict[str, dict[str, Any]] = {
-        "merge": {},
-        "filterFieldsByName": {"include": {"names": list(fields)}},
-        "organize": {"indexByName": {name: i for i, name in enumerate(fields)}, "renameByName": fields},
-    }
-    if "started" in fields:
-        date = {"targetField": "started", "destinationType": "time", "dateFormat": "X"}
-        transformations = {"merge": {}, "convertFieldType": {"conversions": [date]}} | transformations
-    if required:
-        blank = {"fieldName": required, "config": {"id": "isNull", "options": {}}}
-        transformations["filterByValue"] = {"type": "exclude", "match": "any", "filters": [blank]}
-    for name, options in transformations.items():
+    for column in columns:
+        if not column.is_label:
+            panel.with_target(query(column.title, column.source).instant().format(PromQueryFormat.TABLE))
+    for name, options in _transformations(columns, required):
         panel.with_transformation(m.DataTransformerConfig(id_val=name, options=options))
     for column in columns:
         panel.override_by_name(column.title, _style(column))
     return panel.min_width(70).sort_by([common.TableSortByFieldState().display_name(sort).desc(descending)])
 
 
+def _transformations(columns: Sequence[Column], required: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    yield "merge", {}
+    # Grafana adds a query's name to its values only when there are several queries.
+    value = "Value #{}" if sum(not column.is_label for column in columns) > 1 else "Value"
+    titles = {}
+    for column in columns:
+        name = column.source if column.is_label else value.format(column.title)
+        if column.per:
+            quotient = {"left": name, "operator": "/", "right": value.format(column.per)}
+            name = f"{column.title} per {column.per}"
+            yield "calculateField", {"mode": "binary", "binary": quotient, "alias": name}
+        elif column.quantity == DATE and column.is_label:
+            date = {"targetField": name, "destinationType": "time", "dateFormat": "X"}
+            yield "convertFieldType", {"conversions": [date]}
+        titles[name] = column.title
+    yield "filterFieldsByName", {"include": {"names": list(titles)}}
+    yield "organize", {"indexByName": {name: i for i, name in enumerate(titles)}, "renameByName": titles}
+    if required:
+        blank = {"fieldName": required, "config": {"id": "isNull", "options": {}}}
+        yield "filterByValue", {"type": "exclude", "match": "any", "filters": [blank]}
+
+
 def _style(column: Column) -> list[m.DynamicConfigValue]:
     quantity = column.quantity
     words = {value: {"text": text, "color": colour} for value, (text, colour) in column.words.items()}
+    mappings: list[dict[str, Any]] = [{"type": "value", "options": words}] if words else []
+    if column.per:
+        mappings.append({"type": "special", "options": {"match": "nan", "result": {"text": column.missing}}})
     look = None
     if column.bar:
         look = {"type": "gauge", "mode": "basic", "valueDisplayMode": "text"}
@@ -84,7 +97,7 @@ def _style(column: Column) -> list[m.DynamicConfigValue]:
         noValue=column.missing,
         color={"mode": "thresholds"} if column.levels else plain(base).build(),
         thresholds=steps(base, *column.levels).build() if column.levels else None,
-        mappings=[{"type": "value", "options": words}] if words else None,
+        mappings=mappings or None,
         links=column.link and [{"title": column.link[0], "url": column.link[1]}],
         min=0 if column.bar else None,
         max=1 if column.bar and quantity.unit == "percentunit" else None,

@@ -5,11 +5,10 @@ from grafana_foundation_sdk.builders import stat
 from dashboards.source import panels as p
 from dashboards.source.panels import About
 from dashboards.source.queries import Books
+from dashboards.source.tables import Column
 
 HOW_CARBON = "Energy in the range × PUE × the grid's intensity at the time of use."
 NONE_BOOKED = "None booked"
-WASTEFUL = ((0.6, p.WARN),)
-"""The idle share from which a table marks a row."""
 
 
 def energy(books: Books, empty: str = NONE_BOOKED) -> stat.Panel:
@@ -33,3 +32,9 @@ def cost(books: Books) -> stat.Panel:
 def idle_share(books: Books, empty: str = NONE_BOOKED) -> stat.Panel:
     about = About("Idle share", "The part of the range's energy that was the devices' idle baseline.", empty)
     return p.tile(about, p.SHARE, f"({books.total('idle_kwh')} or vector(0)) / {books.kwh()}")
+
+
+def idle_column(books: Books, by: str) -> Column:
+    """For a table with an Energy column. It marks the rows that were mostly idle."""
+    idle = books.total("idle_kwh", by)
+    return Column("Idle", idle, p.SHARE, width=70, per="Energy", missing="0%", levels=((0.6, p.WARN),))

@@ -99,7 +99,7 @@ def test_a_range_that_cuts_a_job_shows_the_part_and_the_whole(past):
     part, whole = total("kwh", *CUT, job_id=LLAMA), total("kwh", end=CUT[1], job_id=LLAMA)
     row = page(past, "jobs", *CUT).table("Jobs", "job_id")[LLAMA]
     assert (row["Energy"], row["Whole job"], row["Duration"]) == approx((part, whole, 13 * HOUR))
-    assert row["Idle"] == approx(total("idle_kwh", *CUT, job_id=LLAMA) / part)
+    assert row["Idle"] == approx(total("idle_kwh", *CUT, job_id=LLAMA))  # Grafana divides it by Energy.
     detail = page(past, "job", *CUT, job_id=LLAMA)
     assert detail.value("Energy in range") == approx(part)
     assert detail.value("Carbon in range") == approx(row["Carbon"])
