@@ -4,37 +4,6 @@ groups:
   - name: wattledger-ledger
     interval: 1m
     rules:
-      # Grams per metered kWh when there is no live intensity.
-      - record: wattledger:default_price
-        expr: |
-          topk by (cluster, node, grid_zone) (1, max by (cluster, node, grid_zone, basis) (label_replace(
-            label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_grid_default_grams_per_kwh[5m]),
-              "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-              "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
-            "basis", "$1", "origin", "(.+)")))
-          * on (cluster, node, grid_zone) group_left () max by (cluster, node, grid_zone) (label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_pue[5m]),
-            "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-            "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"))
-
-      # The price in force.
-      - record: wattledger:price
-        labels: {account: grams}
-        expr: |
-          label_replace(
-            max by (cluster, node, grid_zone) (label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_pue[5m]),
-              "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-              "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"))
-            * on (grid_zone) group_left () max by (grid_zone) (
-              # Just after an outage, most of what is booked was used during it: take its mean.
-              (wattledger_grid_intensity_integral_total - last_over_time(wattledger_grid_intensity_integral_total[6h] offset 2m))
-              / (wattledger_grid_covered_seconds_total - last_over_time(wattledger_grid_covered_seconds_total[6h] offset 2m) > 300)
-              or on (grid_zone) wattledger_grid_intensity_grams_per_kwh
-              # The last value stands in for a collector that is away, not for one that has withdrawn it.
-              or on (grid_zone) last_over_time(wattledger_grid_intensity_grams_per_kwh[2h])
-                unless on (grid_zone) last_over_time(wattledger_grid_intensity_age_seconds[2h]) > 7200
-            ), "basis", "live", "", "")
-          or on (cluster, node, grid_zone) wattledger:default_price
-
       # Each epoch's meters: its kWh, their idle part, their modelled part and, where the collector has
       # priced late minutes itself, its grams. `topk` keeps the newer row after `instance` has changed.
       - record: wattledger:reading
@@ -62,6 +31,47 @@ groups:
           ),
             "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
             "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)")) / 3.6e6, "account", "$1", "meter", "(.+)")
+
+      # A gauge that names only its node holds for all of that node's jobs.
+      - record: wattledger:pue
+        expr: |
+          max by (cluster, node, grid_zone) (label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_pue[5m]),
+            "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+            "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"))
+          or max by (cluster, node, grid_zone) (wattledger:reading{meter="kwh"}) ^ 0 * on (node) group_left () max by (node) (max by (cluster, node, grid_zone) (label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_pue[5m]),
+            "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+            "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)")))
+
+      # Grams per metered kWh when there is no live intensity.
+      - record: wattledger:default_price
+        expr: |
+          wattledger:pue * on (cluster, node, grid_zone) group_left (basis) topk by (cluster, node, grid_zone) (1, label_replace(label_replace(
+            label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_grid_default_grams_per_kwh[5m]),
+              "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+              "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
+            "basis", "yearly", "", ""), "basis", "$1", "origin", "(.+)"))
+          or on (cluster, node, grid_zone) wattledger:pue * on (node) group_left (basis) topk by (node) (1, label_replace(label_replace(
+            label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_grid_default_grams_per_kwh[5m]),
+              "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+              "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
+            "basis", "yearly", "", ""), "basis", "$1", "origin", "(.+)"))
+
+      # The price in force.
+      - record: wattledger:price
+        labels: {account: grams}
+        expr: |
+          label_replace(
+            wattledger:pue
+            * on (grid_zone) group_left () max by (grid_zone) (
+              # Just after an outage, most of what is booked was used during it: take its mean.
+              (wattledger_grid_intensity_integral_total - last_over_time(wattledger_grid_intensity_integral_total[6h] offset 2m))
+              / (wattledger_grid_covered_seconds_total - last_over_time(wattledger_grid_covered_seconds_total[6h] offset 2m) > 300)
+              or on (grid_zone) wattledger_grid_intensity_grams_per_kwh
+              # The last value stands in for a collector that is away, not for one that has withdrawn it.
+              or on (grid_zone) last_over_time(wattledger_grid_intensity_grams_per_kwh[2h])
+                unless on (grid_zone) last_over_time(wattledger_grid_intensity_age_seconds[2h]) > 7200
+            ), "basis", "live", "", "")
+          or on (cluster, node, grid_zone) wattledger:default_price
 
       # How the grams of late minutes divide between a live intensity and the default one.
       - record: wattledger:late_posting
@@ -197,14 +207,12 @@ groups:
 
       - record: zone:wattledger_intensity_grams_per_kwh:avg
         expr: |
-          avg by (grid_zone, basis) (wattledger:price / on (cluster, node, grid_zone) group_left () max by (cluster, node, grid_zone) (label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_pue[5m]),
-            "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-            "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)")))
+          avg by (grid_zone, basis) (wattledger:price / on (cluster, node, grid_zone) group_left () wattledger:pue)
+      - record: zone:wattledger_pue:avg
+        expr: avg by (cluster, grid_zone) (wattledger:pue)
       - record: zone:wattledger_price_per_kwh:avg
         expr: |
-          avg by (cluster, grid_zone, currency) (max by (cluster, node, grid_zone) (label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_pue[5m]),
-            "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-            "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"))
+          avg by (cluster, grid_zone, currency) (wattledger:pue
             * on (cluster, node) group_left (currency) topk by (cluster, node) (1,
               label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_price_per_kwh[5m]),
                 "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
@@ -216,6 +224,21 @@ groups:
           sum by (team) (
             wattledger:opening - last_over_time(wattledger:opening[6h] offset 1h) or wattledger:opening
           ) > 1e-3
+
+      # Readings that each node has lost. A machine that boots or sleeps runs no jobs. The counter appears
+      # with its first gap, so the zero tells a new gap from the old ones of a node that is new to us.
+      - record: wattledger:gap_seconds
+        expr: |
+          sum by (cluster, node) (max by (cluster, node, reason) (
+            label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_gap_seconds_total{reason!~"reboot|suspend"}[5m]),
+              "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+              "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)")))
+          or max by (cluster, node) (wattledger:pue) * 0
+      # Each of the node's jobs is short of that time. A restart costs less than a minute.
+      - record: job:wattledger_gap_seconds:increase
+        expr: |
+          max by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (wattledger:reading{meter="kwh"} ^ 0 * on (cluster, node) group_left () (
+            wattledger:gap_seconds - last_over_time(wattledger:gap_seconds[6h] offset 1s) > 60))
 
   # Sparse copies, for ranges of weeks.
   - name: wattledger-copies

@@ -152,6 +152,34 @@ def test_an_unknown_or_ambiguous_job_is_explained(past, wanted, reason):
     assert reason in report(past, "--job", wanted, "--period=2026", status=1).stderr
 
 
+def test_lost_readings_are_named_and_only_their_rows_are_partial(tmp_path):
+    jobs = [Job(name, START + 200, T0, team=name, nodes=(name,)) for name in "ab"]
+    fleet = Fleet(jobs, scrape_seconds=300, gaps={"a": (START + 1200, "wrap", 600)})
+    with history(tmp_path, fleet, interval=300) as past:
+        past.run(START + 1800)
+        found = data(past, "--from", START + 600, "--to", past.now)
+        a, b = (data(past, "--job", name, "--period=2026")["notes"] for name in "ab")
+    assert {row["team"]: row["partial"] for row in found["rows"]} == {"a": True, "b": False}
+    assert "lost readings" in found["notes"][0]
+    assert (a, b) == (["Partial: an exporter lost 10.0 min of readings while it had job a."], [])
+
+
+def test_the_configs_price_takes_the_pue_of_nodes_that_have_gone(tmp_path):
+    (tmp_path / "c.yml").write_text("price: {per_kwh: 2}")
+    fleet = Fleet([Job("1", T0, T0 + 600)], scrape_seconds=1800, reachable=lambda node, at: at < T0 + HOUR)
+    with history(tmp_path, fleet, interval=1800) as past:
+        past.run(START + 5 * HOUR)
+        found = data(past, "--config.file", tmp_path / "c.yml", "--from", START, "--to", past.now)
+    assert found["total"]["cost"] == approx(fleet.kwh() * 1.2 * 2)
+
+
+def test_a_budget_that_has_been_removed_is_not_shown(past):
+    removed = {"__name__": "wattledger_budget_limit_kwh", "budget": "removed", "period": "day"}
+    past.write([(removed, [(past.now - 120, 5), (past.now - 60, None)])])
+    names = {budget["budget"] for budget in data(past, *WHOLE)["budgets"]}
+    assert names == {"team physics per day", "site per day (energy)"}
+
+
 @pytest.mark.slow
 def test_reopened_books_and_retention_count_nothing_twice(tmp_path):
     fleet = Fleet([Job("1", START + 200, START + DAY)], scrape_seconds=300)

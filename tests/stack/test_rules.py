@@ -172,6 +172,24 @@ def test_carbon_says_how_it_was_priced_and_late_minutes_keep_their_own_basis(tmp
     assert grams == approx({origin: fleet.grams(end=START + 600), "live": fleet.grams(START + 600)}, 0.01)
 
 
+@pytest.mark.parametrize("live", [None, 50.0])
+def test_gauges_that_name_only_their_node_still_give_energy_and_carbon(tmp_path, live):
+    class Bare(Fleet):
+        def _metrics(self, place, at):
+            for name, labels, value in super()._metrics(place, at):
+                if name in ("wattledger_pue", "wattledger_grid_default_grams_per_kwh"):
+                    yield name, {"node": labels["node"]}, value
+                elif name != "wattledger_job_duration_seconds":
+                    yield name, labels, value
+
+    fleet = Bare([job("a", 1, 240, cluster="lab")], intensity=lambda at: live)
+    with history(tmp_path, fleet) as past:
+        past.run(START + 300)
+        for level in "job", "team", "user":
+            assert past.total(f"{level}:wattledger_energy_kwh:total", past.now) == approx(fleet.kwh())
+            assert past.total(f"{level}:wattledger_carbon_grams:total", past.now) == approx(fleet.grams())
+
+
 def test_an_intensity_that_the_collector_has_withdrawn_is_not_used(tmp_path):
     fleet = Fleet([job("a", 0, HOUR)], intensity=lambda at: 50.0 if at < START + 60 else None)
     with history(tmp_path, fleet) as past:

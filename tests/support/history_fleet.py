@@ -53,6 +53,8 @@ class Fleet:
     failed_scrapes: float = 0.0
     target_labels: Callable[[str, float], dict] = lambda node, at: {}
     """What the scrape adds or changes, such as `pod`, `team` or a new `instance`."""
+    gaps: dict[str, tuple[float, str, float]] = dataclasses.field(default_factory=dict)
+    """By node: when it began to report lost readings, the reason and the seconds."""
 
     def __post_init__(self):
         self._random = random.Random(2)
@@ -127,6 +129,9 @@ class Fleet:
         yield "wattledger_pue", here | {"grid_zone": zone}, self.pue
         default = here | {"grid_zone": zone, "origin": self.origin}
         yield "wattledger_grid_default_grams_per_kwh", default, self.default_intensity
+        if node in self.gaps and at >= self.gaps[node][0]:
+            _, reason, lost_seconds = self.gaps[node]
+            yield "wattledger_gap_seconds_total", here | {"reason": reason}, lost_seconds
         waiting, shown = self._waiting[place], self._shown[place]
         while waiting and waiting[-1][0].start + waiting[-1][0].late < at:
             job, epoch = waiting.pop()

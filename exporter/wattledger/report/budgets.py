@@ -25,12 +25,11 @@ class BudgetUse(Struct):
 
 def read_budgets(prometheus: Prometheus, filters: Labels, at: int) -> list[BudgetUse]:
     """The calendar budgets of what `filters` select, fullest first."""
-    promql = f'last_over_time({{__name__=~"{_NAMES}", period!="run"}}[{SLOT_SECONDS}s])'
-    # A collector that has just moved leaves older series behind, so those of this moment come last.
-    published = [
-        *prometheus.values(promql, at),
-        *prometheus.values(f'{{__name__=~"{_NAMES}", period!="run"}}', at),
-    ]
+    selector = f'{{__name__=~"{_NAMES}", period!="run"}}'
+    # Older samples only bridge a failed scrape: they may be of a budget that has been removed.
+    published = prometheus.values(selector, at) or prometheus.values(
+        f"last_over_time({selector}[{SLOT_SECONDS}s])", at
+    )
     budgets: dict[str, BudgetUse] = {}
     for labels, value in published:
         scope = {

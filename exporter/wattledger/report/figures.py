@@ -36,7 +36,7 @@ class Prices(Struct):
         priced = self.default is not None or bool(self.by_place)
         for place, use in parts:
             total.add(use)
-            price = self.by_place.get(place, self.by_place.get(("", place[1]), self.default))
+            price = self.by_place.get(place, self.default)
             priced &= price is not None
             cost += use.kwh * (price or 0)
         shares = (
@@ -47,18 +47,18 @@ class Prices(Struct):
 
 def read_prices(prometheus: Prometheus, config: Config, period: Period) -> Prices:
     """The config's price, or else the last that the exporters published in the period."""
-    if price := config.price:
-        pues = prometheus.values("avg by (grid_zone) (last_over_time(wattledger_pue[1h]))", period.end)
-        by_zone: dict[Place, float] = {("", at.get("grid_zone", "")): price.per_kwh * pue for at, pue in pues}
-        return Prices(price.currency, by_zone, price.per_kwh * (config.pue or 1))
-    seconds = max(period.end - period.start, 3600)
-    found = prometheus.values(f"last_over_time(zone:wattledger_price_per_kwh:avg[{seconds}s])", period.end)
+    price = config.price
+    name = "zone:wattledger_pue:avg" if price else "zone:wattledger_price_per_kwh:avg"
+    found = prometheus.values(f"last_over_time({name}[{max(period.end - period.start, 3600)}s])", period.end)
+    by_place = {tuple(labels.get(label, "") for label in PLACE): value for labels, value in found}
+    if price:
+        costs = {place: price.per_kwh * pue for place, pue in by_place.items()}
+        return Prices(price.currency, costs, price.per_kwh * (config.pue or 1))
     currencies = {labels.get("currency", "") for labels, _ in found}
     if len(currencies) > 1:
         return Prices(
             note="No cost: the exporters' prices are in several currencies. Set `price` in the config."
         )
-    by_place = {tuple(labels.get(label, "") for label in PLACE): value for labels, value in found}
     return Prices("".join(currencies), by_place)
 
 

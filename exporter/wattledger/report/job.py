@@ -11,9 +11,10 @@ from wattledger.errors import UserError
 from wattledger.report.figures import PLACE, Figures, guess_note, read_prices
 from wattledger.totals.client import Labels, Prometheus, matchers
 from wattledger.totals.periods import Period
-from wattledger.totals.use import Use
+from wattledger.totals.use import Use, read_gaps
 
 LABELS = ("job_id", "job_name", "team", "user", "scheduler", "cluster")
+_WHERE = ("cluster", "scheduler")
 _EXAMPLES = 5
 
 
@@ -50,7 +51,7 @@ def read_job(
     prometheus: Prometheus, config: Config, wanted: str, filters: Labels, within: Period
 ) -> Footprint:
     books = _find(prometheus, wanted.strip(), filters, within)
-    places = {(book.labels.get("cluster", ""), book.labels.get("scheduler", "")) for book in books}
+    places = {tuple(book.labels.get(label, "") for label in _WHERE) for book in books}
     if len(places) > 1:
         choices = (
             f"--cluster {cluster!r} --scheduler {scheduler!r}" for cluster, scheduler in sorted(places)
@@ -58,7 +59,8 @@ def read_job(
         raise UserError(f"Several jobs have the id {wanted!r}. Add {' or '.join(choices)}.")
     ids = {book.labels["job_id"] for book in books}
     labels = {label: books[-1].labels.get(label, "") for label in LABELS}
-    life = Period(int(books[0].start), min(within.end, int(max(book.end for book in books)) + 900))
+    end = min(within.end, int(max(book.end for book in books)) + 900)
+    life = Period(min(int(books[0].start), end - 1), end)  # A node's clock may be ahead.
     prices = read_prices(prometheus, config, life)
     parts = [(tuple(book.labels.get(label, "") for label in PLACE), book.use) for book in books]
     booked = prices.figures(parts)
@@ -71,6 +73,12 @@ def read_job(
             f"{units.kwh(opening_kwh)} of job {labels['job_id']} was used before Prometheus saw it."
             " Its carbon is at the default intensity, and the shares leave it out."
         )
+    gaps = read_gaps(prometheus, ("job_id",), matchers(dict(zip(_WHERE, *places, strict=True))), *life)
+    notes += [
+        f"Partial: an exporter lost {units.duration(seconds)} of readings while it had job {job['job_id']}."
+        for job, seconds in gaps
+        if job["job_id"] in ids
+    ]
     if len(ids) > 1:
         labels["job_id"] = wanted.strip()
     start = min(book.start for book in books)

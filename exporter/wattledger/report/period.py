@@ -66,7 +66,7 @@ def read_period(
 
     def row(key: Key, uses: list[tuple[Place, Use]]) -> Row:
         own = dict(zip(by, key, strict=False))
-        partial = bool(missing) or any(use.opening_kwh for _, use in uses)
+        partial = bool(missing) or any(use.partial for _, use in uses)
         figures = prices.figures(uses) if held else Figures()
         return Row(own, figures, partial, fullest.get(frozenset((filters | own).items())))
 
@@ -81,6 +81,8 @@ def read_period(
         notes.append(f"If it should: {NO_RULES}")
     if undated_kwh := sum(use.opening_kwh for _, use in everything):
         notes.append(f"Partial: {units.kwh(undated_kwh)} of unknown date is left out. --job includes it.")
+    if any(use.gap_seconds for _, use in everything):
+        notes.append("Partial: an exporter lost readings, so the jobs that it had then show too little.")
     total = row((), everything)
     if held and prices.by_place and total.figures.cost is None:
         notes.append("Some nodes publish no price, so some costs are unknown. Set `price` in the config.")

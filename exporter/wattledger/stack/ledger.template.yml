@@ -16,7 +16,12 @@ LABELS: |-
   ,
     "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
     "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)")
-PUE: max by (<PLACE>) (<OWN>last_over_time(wattledger_pue[<RECENT>])<LABELS>)
+PUES: max by (<PLACE>) (<OWN>last_over_time(wattledger_pue[<RECENT>])<LABELS>)
+PUE: wattledger:pue
+DEFAULTS: |-
+  label_replace(label_replace(
+    <OWN>last_over_time(wattledger_grid_default_grams_per_kwh[<RECENT>])<LABELS>,
+    "basis", "yearly", "", ""), "basis", "$1", "origin", "(.+)")
 
 # A ruler that writes no stale markers shows two prices for a while after the basis has changed.
 PRICE: topk by (<PLACE>) (1, wattledger:price)
@@ -64,31 +69,6 @@ groups:
   - name: wattledger-ledger
     interval: <INTERVAL>
     rules:
-      # Grams per metered kWh when there is no live intensity.
-      - record: wattledger:default_price
-        expr: |
-          topk by (<PLACE>) (1, max by (<PLACE>, basis) (label_replace(
-            <OWN>last_over_time(wattledger_grid_default_grams_per_kwh[<RECENT>])<LABELS>,
-            "basis", "$1", "origin", "(.+)")))
-          * on (<PLACE>) group_left () <PUE>
-
-      # The price in force.
-      - record: wattledger:price
-        labels: {account: grams}
-        expr: |
-          label_replace(
-            <PUE>
-            * on (grid_zone) group_left () max by (grid_zone) (
-              # Just after an outage, most of what is booked was used during it: take its mean.
-              (<INTEGRAL> - last_over_time(<INTEGRAL>[<MEMORY>] offset <CATCH_UP>))
-              / (<COVERED> - last_over_time(<COVERED>[<MEMORY>] offset <CATCH_UP>) > <RECENT_SECONDS>)
-              or on (grid_zone) wattledger_grid_intensity_grams_per_kwh
-              # The last value stands in for a collector that is away, not for one that has withdrawn it.
-              or on (grid_zone) last_over_time(wattledger_grid_intensity_grams_per_kwh[2h])
-                unless on (grid_zone) last_over_time(wattledger_grid_intensity_age_seconds[2h]) > 7200
-            ), "basis", "live", "", "")
-          or on (<PLACE>) wattledger:default_price
-
       # Each epoch's meters: its kWh, their idle part, their modelled part and, where the collector has
       # priced late minutes itself, its grams. `topk` keeps the newer row after `instance` has changed.
       - record: wattledger:reading
@@ -114,6 +94,35 @@ groups:
               last_over_time(<JOULES>[<RECENT>])
             ), "meter", "kwh", "", "")
           )<LABELS>) / 3.6e6, "account", "$1", "meter", "(.+)")
+
+      # A gauge that names only its node holds for all of that node's jobs.
+      - record: wattledger:pue
+        expr: |
+          <PUES>
+          or max by (<PLACE>) (<KWH>) ^ 0 * on (node) group_left () max by (node) (<PUES>)
+
+      # Grams per metered kWh when there is no live intensity.
+      - record: wattledger:default_price
+        expr: |
+          <PUE> * on (<PLACE>) group_left (basis) topk by (<PLACE>) (1, <DEFAULTS>)
+          or on (<PLACE>) <PUE> * on (node) group_left (basis) topk by (node) (1, <DEFAULTS>)
+
+      # The price in force.
+      - record: wattledger:price
+        labels: {account: grams}
+        expr: |
+          label_replace(
+            <PUE>
+            * on (grid_zone) group_left () max by (grid_zone) (
+              # Just after an outage, most of what is booked was used during it: take its mean.
+              (<INTEGRAL> - last_over_time(<INTEGRAL>[<MEMORY>] offset <CATCH_UP>))
+              / (<COVERED> - last_over_time(<COVERED>[<MEMORY>] offset <CATCH_UP>) > <RECENT_SECONDS>)
+              or on (grid_zone) wattledger_grid_intensity_grams_per_kwh
+              # The last value stands in for a collector that is away, not for one that has withdrawn it.
+              or on (grid_zone) last_over_time(wattledger_grid_intensity_grams_per_kwh[2h])
+                unless on (grid_zone) last_over_time(wattledger_grid_intensity_age_seconds[2h]) > 7200
+            ), "basis", "live", "", "")
+          or on (<PLACE>) wattledger:default_price
 
       # How the grams of late minutes divide between a live intensity and the default one.
       - record: wattledger:late_posting
@@ -233,6 +242,8 @@ groups:
       - record: zone:wattledger_intensity_grams_per_kwh:avg
         expr: |
           avg by (grid_zone, basis) (wattledger:price / on (<PLACE>) group_left () <PUE>)
+      - record: zone:wattledger_pue:avg
+        expr: avg by (cluster, grid_zone) (<PUE>)
       - record: zone:wattledger_price_per_kwh:avg
         expr: |
           avg by (cluster, grid_zone, currency) (<PUE>
@@ -245,6 +256,19 @@ groups:
           sum by (team) (
             wattledger:opening - last_over_time(wattledger:opening[<MEMORY>] offset 1h) or wattledger:opening
           ) > 1e-3
+
+      # Readings that each node has lost. A machine that boots or sleeps runs no jobs. The counter appears
+      # with its first gap, so the zero tells a new gap from the old ones of a node that is new to us.
+      - record: wattledger:gap_seconds
+        expr: |
+          sum by (cluster, node) (max by (cluster, node, reason) (
+            <OWN>last_over_time(wattledger_gap_seconds_total{reason!~"reboot|suspend"}[<RECENT>])<LABELS>))
+          or max by (cluster, node) (<PUE>) * 0
+      # Each of the node's jobs is short of that time. A restart costs less than a minute.
+      - record: job:wattledger_gap_seconds:increase
+        expr: |
+          max by (<JOB>) (<KWH> ^ 0 * on (cluster, node) group_left () (
+            wattledger:gap_seconds - last_over_time(wattledger:gap_seconds[<MEMORY>] offset 1s) > 60))
 
   # Sparse copies, for ranges of weeks.
   - name: wattledger-copies

@@ -24,6 +24,12 @@ class Use(Struct, array_like=True, gc=False):
     guessed_grams: float = 0.0
     opening_kwh: float = 0.0
     """Energy of unknown date that turned up, and is in none of the other figures."""
+    gap_seconds: float = 0.0
+    """Above zero if a node lost readings while it ran these jobs."""
+
+    @property
+    def partial(self) -> bool:
+        return self.opening_kwh > 0 or self.gap_seconds > 0
 
     def add(self, other: "Use", part: float = 1.0) -> None:
         self.kwh += other.kwh * part
@@ -32,6 +38,7 @@ class Use(Struct, array_like=True, gc=False):
         self.modelled_kwh += other.modelled_kwh * part
         self.guessed_grams += other.guessed_grams * part
         self.opening_kwh += other.opening_kwh * part
+        self.gap_seconds += other.gap_seconds * part
 
     def post(self, series: Labels, amount: float) -> None:
         """Adds one `booked` series."""
@@ -52,4 +59,15 @@ def read_use(
     uses: dict[Key, Use] = defaultdict(Use)
     for series, amount in found:
         uses[tuple(series.get(label, "") for label in by)].post(series, amount)
+    for series, seconds in read_gaps(prometheus, by, matchers, start, end):
+        uses[tuple(series.get(label, "") for label in by)].gap_seconds = seconds
     return dict(uses)
+
+
+def read_gaps(
+    prometheus: Prometheus, by: Sequence[str], matchers: str, start: int, end: int
+) -> list[tuple[Labels, float]]:
+    """The most seconds of readings that any one job lost."""
+    # A millisecond less, since Prometheus 2 includes both ends of a range.
+    gaps = f"job:wattledger_gap_seconds:increase{{{matchers}}}[{(end - start) * 1000 - 1}ms]"
+    return prometheus.values(f"max by ({', '.join(by)}) (sum_over_time({gaps}))", end)

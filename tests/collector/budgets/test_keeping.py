@@ -6,6 +6,7 @@ from pytest import approx
 from tests.support.budgeting import figure, keeper
 from tests.support.history import DAY, HOUR, START, Fleet, Job, history
 from tests.support.programs import free_port
+from wattledger.node.status import SIMULATED
 
 MINUTE = 60
 SOON = START - 3 * HOUR
@@ -29,6 +30,7 @@ def busy(tmp_path_factory):
         Job("4", SOON + HOUR, end, team="none", user="none", scheduler="node", gpu_watts=5000),
         Job("5", START + 900, START + 903, team="bio"),
         Job("6", START, START + HOUR, team="etl", scheduler="dataflow", nodes=("dataflow/p",), late=300),
+        Job("7", START, START + HOUR, team="demo", cluster=SIMULATED, nodes=("vm",)),
     ]
     fleet = Fleet(
         jobs,
@@ -60,7 +62,8 @@ def test_every_scope_counts_its_own_jobs_in_its_own_period_after_the_nodes_have_
     assert used == approx(
         {
             **{
-                f"team {t} per month": truth.grams(START, team=t) for t in ("physics", "vision", "bio", "etl")
+                f"team {t} per month": truth.grams(START, team=t)
+                for t in ("physics", "vision", "bio", "etl", "demo")
             },
             "user bob per day": truth.grams(START, user="bob"),
             "team physics, user bob per quarter": truth.grams(job_id="2"),
@@ -155,13 +158,34 @@ def test_a_cap_shows_the_jobs_near_it_and_yields_to_a_narrower_cap(busy, tmp_pat
 
 
 def test_a_misspelt_team_and_use_that_rests_on_estimates_are_published(busy, tmp_path):
-    budgets = [PHYSICS | {"team": team} for team in ("Physics", "vision", "etl")]
+    budgets = [PHYSICS | {"team": team} for team in ("Physics", "vision", "etl", "demo")]
     with keeper(tmp_path, busy.url, budgets) as kept:
         scrape = kept.poll(busy.now)
     assert figure(scrape, "unmatched_seconds", team="Physics") == approx(6 * HOUR, abs=300)
     assert figure(scrape, "estimated_ratio", team="vision", reason="model") == approx(0.1)
     assert figure(scrape, "estimated_ratio", team="vision", reason="guess") == approx(1)
-    assert figure(scrape, "estimated_ratio", team="etl", reason="model") == 0
+    for team in "etl", "demo":
+        assert figure(scrape, "estimated_ratio", team=team, reason="model") == 0
+
+
+def test_lost_readings_make_the_budgets_of_that_nodes_jobs_partial_for_that_period(tmp_path):
+    gaps = {
+        "hole": (START + 1200, "wrap", 600),
+        "yesterday": (START - 600, "wrap", 600),
+        "restart": (START + 1200, "restart", 8),
+        "boot": (START + 1200, "reboot", 600),
+        "new": (START - DAY, "wrap", 600),
+    }
+    jobs = [Job(node, START - 1500, START + DAY, team=node, nodes=(node,)) for node in gaps]
+    fleet = Fleet(jobs, START - 1800, 300, gaps=gaps, reachable=lambda node, at: node != "new" or at > START)
+    budgets = [PHYSICS | {"team": "*"}, {"period": "day", "limit": "1 t"}]
+    with history(tmp_path, fleet, interval=300) as past, keeper(tmp_path, past.url, budgets) as kept:
+        past.run(START + HOUR)
+        kept.poll(past.now)
+        kept.restart(prometheus=NOWHERE)
+        scrape = kept.poll(past.now)
+    assert {team: figure(scrape, "partial", team=team) for team in gaps} == {t: t == "hole" for t in gaps}
+    assert figure(scrape, "partial", scope="site") == 1
 
 
 @pytest.mark.slow

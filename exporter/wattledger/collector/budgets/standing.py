@@ -83,7 +83,7 @@ class Outlook:
         standing.partial = (
             not self._so_far.exact
             or self._now - self._through > SLOT_SECONDS
-            or self._so_far.uses.get(key, Use()).opening_kwh > 0
+            or self._so_far.uses.get(key, Use()).partial
         )
         standing.history = self._pace.known_seconds / self._windows.pace
         if self._pace.known_seconds >= _LEAST_HISTORY_SECONDS:

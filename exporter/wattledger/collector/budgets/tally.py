@@ -12,6 +12,7 @@ from wattledger.totals.periods import DAY, HOUR
 from wattledger.totals.use import Key, Use, read_use
 
 _KEEP_SECONDS = 370 * DAY
+_DEMO_CLUSTER = "simulated"
 
 
 class Source(Struct, frozen=True, array_like=True):
@@ -86,15 +87,16 @@ class Tally(Struct):
 
     def _read(self, prometheus: Prometheus, start: int, end: int, now: int, zone: tzinfo) -> list[Span]:
         name = self.source.job_name
-        by, selection = (*self.source.by, "scheduler"), matchers({"job_name": name} if name else {})
+        by = (*self.source.by, "scheduler", "cluster")
+        selection = matchers({"job_name": name} if name else {})
         spans = _coarsened((Span(*stretch) for stretch in stretches(prometheus, start, end)), now, zone)
         for span in spans:
             if span.known:
                 uses = read_use(prometheus, "job" if name else "group", by, selection, span.start, span.end)
-                for key, use in uses.items():
-                    if key[-1] == "dataflow":
+                for (*_, scheduler, cluster), use in uses.items():
+                    if scheduler == "dataflow" or cluster == _DEMO_CLUSTER:
                         use.modelled_kwh = 0  # It can only be modelled: there is nothing to warn of.
-                span.uses = _summed((key[:-1], use) for key, use in uses.items())
+                span.uses = _summed((key[:-2], use) for key, use in uses.items())
         return spans
 
 
