@@ -38,7 +38,7 @@ groups:
             wattledger:target{program="collector"} and on (job, instance) up == 0
             or last_over_time(wattledger:collector_work[1d])
           )
-          unless count(wattledger_config_last_reload_successful)
+          unless count(wattledger_config_last_reload_successful or wattledger:collector_work)
         for: 10m
         labels: {severity: warning, team: none}
         annotations:
@@ -64,12 +64,15 @@ groups:
           summary: '{{ $labels.source }} on {{ or $labels.node "the collector" }} has been down for 15 minutes.'
           runbook: alerts/runbooks/WattledgerSourceDown.md
 
+      # The ledger also holds back a node that has no price, rather than book its energy with no carbon.
       - alert: WattledgerRulesNotRunning
-        expr: count(wattledger_pue) unless count(site:wattledger_opened_time_seconds:max)
+        expr: |
+          count(wattledger_pue) unless count(site:wattledger_opened_time_seconds:max)
+          or count(wattledger:reading{meter="kwh"} unless on (cluster, node, grid_zone) wattledger:price)
         for: 15m
         labels: {severity: warning, team: none}
         annotations:
-          summary: Exporters are being scraped, but no kWh or gCO2e have been booked for 15 minutes.
+          summary: For 15 minutes, energy has been scraped but not booked as kWh and gCO2e.
           runbook: alerts/runbooks/WattledgerRulesNotRunning.md
 
       - alert: WattledgerIntensityStale

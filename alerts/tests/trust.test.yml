@@ -105,9 +105,27 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, team: none}
             exp_annotations:
-              summary: Exporters are being scraped, but no kWh or gCO2e have been booked for 15 minutes.
+              summary: For 15 minutes, energy has been scraped but not booked as kWh and gCO2e.
               runbook: alerts/runbooks/WattledgerRulesNotRunning.md
       - {eval_time: 19m, alertname: WattledgerRulesNotRunning}
+
+  - name: a node with no price is not booked, and a collector of which only budgets are kept is not down
+    interval: 1m
+    input_series:
+      - {series: 'site:wattledger_opened_time_seconds:max', values: 0x20}
+      - {series: 'wattledger:reading{meter="kwh", node="a", grid_zone="DE"}', values: 1x20}
+      - {series: 'wattledger:price{node="a", grid_zone="DE"}', values: _x17 400x3}
+      - {series: 'wattledger_budget_limit_grams{budget="a", period="day"}', values: 1x20}
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: WattledgerRulesNotRunning
+        exp_alerts:
+          - exp_labels: {severity: warning, team: none}
+            exp_annotations:
+              summary: For 15 minutes, energy has been scraped but not booked as kWh and gCO2e.
+              runbook: alerts/runbooks/WattledgerRulesNotRunning.md
+      - {eval_time: 19m, alertname: WattledgerRulesNotRunning}
+      - {eval_time: 19m, alertname: WattledgerCollectorDown}
 
   - name: a fresh install on a VM with no zone raises only info, and nothing once it has a zone and a meter
     interval: 1m
