@@ -20,6 +20,7 @@ DEMO_NODES = 3
 _HURRY_SECONDS = 600
 _HURRIED_RULE_SECONDS = 5
 _FIRST_QUERY = "job:wattledger_carbon_grams:total"
+_FIRST_DASHBOARD = "/d/wattledger-overview?from=now-15m"  # its usual week would look empty
 
 
 def up(
@@ -84,8 +85,8 @@ def _plan(
 
 
 def _links(stack: dict[str, Program], demo_at: list[str], query_page: str) -> list[str]:
-    def url(name: str, how_to_get: str = "") -> str:
-        return stack[name].url if name in stack else f"not installed: {how_to_get}"
+    def url(name: str, how_to_get: str = "", page: str = "") -> str:
+        return stack[name].url + page if name in stack else f"not installed: {how_to_get}"
 
     query = urlencode({"g0.expr": _FIRST_QUERY, "g0.tab": 1}, safe=":")
     rows = [
@@ -95,6 +96,6 @@ def _links(stack: dict[str, Program], demo_at: list[str], query_page: str) -> li
         ("Prometheus", url("prometheus")),
         ("gCO2e by job", f"{query_page}?{query}"),
         ("Alertmanager", url("alertmanager", "apt install prometheus-alertmanager")),
-        ("Grafana", url("grafana", "get it from grafana.com/grafana/download")),
+        ("Grafana", url("grafana", "get it from grafana.com/grafana/download", _FIRST_DASHBOARD)),
     ]
     return [f"  {name:<18}{value}" for name, value in rows]
