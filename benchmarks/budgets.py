@@ -14,10 +14,9 @@ from pathlib import Path
 import click
 
 from benchmarks.common import cpu_seconds, print_table
-from benchmarks.dashboards import END, FLAGS, fill, make_jobs
+from benchmarks.dashboards import END, keep_option, make_jobs, month_of
 from tests.support.budgeting import keeper
 from tests.support.history import START
-from tests.support.prometheus import prometheus
 
 WHOLE = f"--from={START} --to={END} --format=json"
 REPORTS = ("--by=team", "--by=user", "--by=job_name --team=team0", "--by=job_name", "--job=5000")
@@ -58,16 +57,11 @@ def measure(server, jobs, state_dir):
 
 
 @click.command(help=__doc__)
-@click.option("--keep", type=Path, help="Keep the history in this folder, or use the one that is there.")
+@keep_option
 def main(keep):
     jobs = make_jobs(24.0)
-    with tempfile.TemporaryDirectory() as scratch:
-        directory = keep or Path(scratch)
-        is_new = not (directory / "data").exists()
-        with prometheus(directory, None, *FLAGS) as server:
-            if is_new:
-                fill(server, jobs)
-            measure(server, jobs, Path(scratch))
+    with month_of(jobs, keep) as server, tempfile.TemporaryDirectory() as state_dir:
+        measure(server, jobs, Path(state_dir))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ remote write, and lets Prometheus cut its usual 54-hour blocks. Every series tha
 labels and spacing wherever the panel reads it. Samples that no panel reads, and raw counters, are left out.
 """
 
+import contextlib
 import random
 import statistics
 import tempfile
@@ -201,18 +202,30 @@ def measure(server, jobs):
         print_table([name, "Series", "Wall s", "Server CPU s"], rows)
 
 
-@click.command(help=__doc__)
-@click.option("--keep", type=Path, help="Keep the history in this folder, or use the one that is there.")
-@click.option("--mean-job-hours", default=24.0, show_default=True)
-def main(keep, mean_job_hours):
-    jobs = make_jobs(mean_job_hours)
+keep_option = click.option(
+    "--keep", type=Path, help="Keep the history in this folder, or use the one that is there."
+)
+
+
+@contextlib.contextmanager
+def month_of(jobs, keep):
+    """A Prometheus that holds these jobs' history."""
     with tempfile.TemporaryDirectory() as scratch:
         directory = keep or Path(scratch)
         is_new = not (directory / "data").exists()
         with prometheus(directory, None, *FLAGS) as server:
             if is_new:
                 fill(server, jobs)
-            measure(server, jobs)
+            yield server
+
+
+@click.command(help=__doc__)
+@keep_option
+@click.option("--mean-job-hours", default=24.0, show_default=True)
+def main(keep, mean_job_hours):
+    jobs = make_jobs(mean_job_hours)
+    with month_of(jobs, keep) as server:
+        measure(server, jobs)
 
 
 if __name__ == "__main__":
