@@ -152,6 +152,10 @@ def test_an_unknown_or_ambiguous_job_is_explained(past, wanted, reason):
     assert reason in report(past, "--job", wanted, "--period=2026", status=1).stderr
 
 
+def test_a_job_search_with_only_an_end_asks_for_the_start(past):
+    assert "--to needs --from" in report(past, "--job=10", "--to=today", status=1).stderr
+
+
 def test_lost_readings_are_named_and_only_their_rows_are_partial(tmp_path):
     jobs = [Job(name, START + 200, T0, team=name, nodes=(name,)) for name in "ab"]
     fleet = Fleet(jobs, scrape_seconds=300, gaps={"a": (START + 1200, "wrap", 600)})

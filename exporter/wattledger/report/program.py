@@ -29,7 +29,7 @@ class Question(Struct, kw_only=True):
 
 def run(config: Config, question: Question, form: str, top: int, now: int) -> None:
     zone = ZoneInfo(config.timezone)
-    default = _JOB_SEARCH if question.jobs and not question.start else None
+    default = _JOB_SEARCH if question.jobs and not (question.start or question.end) else None
     period = read_range(question.period or default, question.start, question.end, now, zone)
     with closing(Prometheus(config.prometheus)) as prometheus:
         if question.jobs:

@@ -79,6 +79,14 @@ def test_every_scope_counts_its_own_jobs_in_its_own_period_after_the_nodes_have_
     )
 
 
+def test_two_budgets_for_each_that_overlap_publish_one_limit(busy, tmp_path):
+    budgets = [PHYSICS | {"team": "*", "user": "bob", "limit": "1 kg"}, PHYSICS | {"user": "*"}]
+    with keeper(tmp_path, busy.url, budgets) as kept:
+        scrape = kept.poll(busy.now)
+    limits = [figure(scrape, "limit_grams", team=team, user="bob") for team in ("physics", "vision")]
+    assert limits == [500_000, 1000]
+
+
 def test_a_period_starts_at_local_midnight_and_is_partial_if_the_books_opened_later(busy, tmp_path):
     budgets = [PHYSICS, PHYSICS | {"period": "week"}]
     with keeper(tmp_path, busy.url, budgets, timezone="Europe/Berlin") as kept:

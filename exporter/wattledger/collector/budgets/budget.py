@@ -75,8 +75,13 @@ def read_budgets(configs: Sequence[BudgetConfig]) -> list[Budget]:
     for group in rivals.values():
         for budget in group:
             if budget.is_for_each or budget.period == "run":
-                budget.exceptions = [other.scope for other in group if _named(other) > _named(budget)]
+                budget.exceptions = [other.scope for other in group if _outranks(other, budget)]
     return budgets
+
+
+def _outranks(other: Budget, budget: Budget) -> bool:
+    """The narrower wins. Between a team's every user and a user's every team, the team does."""
+    return _named(other) > _named(budget) or budget.scope.get("team") == EACH != other.scope["team"]
 
 
 def _named(budget: Budget) -> set[tuple[str, str]]:
