@@ -266,6 +266,16 @@ def test_a_reply_of_any_size_is_read_whole(kubelet, count):
     assert len(pod_gpus(kubelet.path)) == count
 
 
+def test_a_pod_that_is_named_at_once_gets_its_gpus_from_a_fresh_reply(node, api, kubelet):
+    api.pods = [pod(0), pod(1)]
+    kubelet.reply = resources("pod-0", "GPU-a") + resources("pod-1")
+    tracking = node.track(kubernetes=api.config | {"pod_resources_socket": kubelet.path})
+    for number, expected in enumerate(({("GPU-a",)}, {("GPU-a",), ("GPU-b",)})):
+        node.add(f"/kubepods/pod{UIDS[number]}")
+        wait_for(lambda expected=expected: {use.gpus for use in tracking.tick().values()} == expected)
+        kubelet.reply = resources("pod-0", "GPU-a") + resources("pod-1", "GPU-b")
+
+
 def test_a_pod_gets_its_gpus_once_the_kubelet_answers(node, api, kubelet):
     api.pods = [pod(0)]
     node.add(f"/kubepods/pod{UIDS[0]}")

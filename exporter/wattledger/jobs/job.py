@@ -42,6 +42,11 @@ class Job:
     """`name` as last mapped, and the result."""
     forgotten: bool = False
 
+    @property
+    def over(self) -> bool:
+        """For look-ups, which can begin before the job has its first part."""
+        return self.ended < math.inf
+
     def join(self) -> None:
         self.parts += 1
         self.ended = math.inf

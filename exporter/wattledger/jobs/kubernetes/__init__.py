@@ -1,5 +1,6 @@
 """Kubernetes: each pod is counted, and named after what owns it."""
 
+import math
 import os
 import re
 import threading
@@ -35,7 +36,6 @@ class Kubernetes(Scheduler):
         self._pods: dict[str, tuple[JobName, tuple[str, str]]] = {}
         self._deleted: dict[str, float] = {}
         self._gpus: dict[tuple[str, str], tuple[str, ...]] = {}
-        self._gpus_at = 0.0
         self._devices_fault = ""
         in_cluster = os.environ.get("KUBERNETES_SERVICE_HOST") and os.path.exists(config.token_file)
         self._has_api = bool(config.api_url or in_cluster)
@@ -74,7 +74,7 @@ class Kubernetes(Scheduler):
         if not pod and not self._watch and not os.access(self._config.pod_logs_dir, os.R_OK):
             job.named = True
             return True
-        return pod is not None and (not job.parts or self._reserve_gpus(job, pod)) and job.named
+        return pod is not None and (job.over or self._reserve_gpus(job, pod)) and job.named
 
     def inspect(self, job: Job) -> None:
         super().inspect(job)
@@ -117,10 +117,10 @@ class Kubernetes(Scheduler):
     def _reserve_gpus(self, job: Job, pod: tuple[str, str]) -> bool:
         path = self._config.pod_resources_socket
         try:
-            # One reply serves the pods that were there before it, but a name can come back with other GPUs.
-            if job.born >= self._gpus_at or pod not in self._gpus:
-                asked_at = self.site.host.clock.now().uptime
-                self._gpus, self._gpus_at = pod_gpus(path), asked_at
+            # One reply serves the pods that were here before us. A new pod needs its own, since the kubelet
+            # lists a pod before it gives it devices.
+            if job.born > -math.inf or pod not in self._gpus:
+                self._gpus = pod_gpus(path)
         except (OSError, ValueError) as error:
             # On a node with no GPU, nothing is lost.
             has_gpus = (self.site.host.procfs / "driver/nvidia").exists() or os.path.exists("/dev/kfd")

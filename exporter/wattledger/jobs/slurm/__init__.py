@@ -107,7 +107,7 @@ class Slurm(Scheduler):
                 self._remember(job)
         except ControllerError:
             return False
-        if record or job.ended == math.inf:
+        if record or not job.over:
             self._hidden = not record
         job.named = True
         return True
