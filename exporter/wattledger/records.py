@@ -123,6 +123,7 @@ class JobUse(Struct, gc=False):
     """Reserved GPUs or slices, by alias. A time-sliced card is named once for each replica held."""
     presence: float = 1.0
     """The part of the tick during which it existed."""
+    ended_seconds_ago: float = 0.0
 
 
 class Place(Struct, frozen=True, cache_hash=True, gc=False):

@@ -173,6 +173,16 @@ def test_with_exporters_the_command_is_a_job_in_each_and_gets_measured_figures(t
         assert 0 < receipt["command"]["joules"] <= min(max(totals) + 1e-6, receipt["machine"]["joules"])
 
 
+def test_a_runs_duration_in_the_books_leaves_out_its_wait_for_the_tick(tmp_path):
+    with exporter(tmp_path / "a", "--interval=4") as (url, _):
+        _, receipt = run(tmp_path, BURN)
+        [job] = wait_for(
+            lambda: scrape(url).select("wattledger_job_energy_joules_total", scheduler="process")
+        )
+        booked = scrape(url).total("wattledger_job_duration_seconds", epoch=job.labels["epoch"])
+    assert booked == pytest.approx(receipt["seconds"], abs=1)
+
+
 def test_an_exporter_that_dies_or_is_sent_rubbish_harms_no_run(tmp_path):
     with exporter(tmp_path / "a") as (_, process):
         [address] = [

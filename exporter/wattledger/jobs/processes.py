@@ -22,6 +22,8 @@ WALK_SECONDS = 0.5
 MAX_RECHECK_SECONDS = 60
 _YOUNG_SECONDS = 5
 """A process that joins a job at this age or less brings all of its time with it."""
+_ROUNDING_US = 40_000
+"""By how much a process's four times, each cut to hundredths of a second, can fall short."""
 _POLLED_MARK = "polled"
 
 
@@ -115,6 +117,12 @@ class Processes(Scheduler):
         self._note_outside_parents()
         return job
 
+    def release(self, pid: int, now: float) -> None:
+        self.poll(now, force=True)
+        if (process := self._members.get(pid)) and process.claimed:
+            self._bury(process, now)
+            process.claimed = False
+
     def job_of(self, pid: int) -> Job | None:
         member = self._members.get(pid)
         return member.job if member else None
@@ -158,6 +166,7 @@ class Processes(Scheduler):
             if before and after and before.started_us == after.started_us:
                 # The parent may have had other children, so take no more than all CPUs can have done.
                 most_us = int((now - self._walked_at) * 1e6) * (os.cpu_count() or 1)
+                most_us += _ROUNDING_US * len(members)
                 _share(min(after.reaped_us - before.reaped_us - _known_us(members), most_us), members)
         for pid in stats.keys() - alive.keys():
             self._bury(self._all.pop(pid), now)

@@ -112,6 +112,11 @@ class JobTracker:
             os.eventfd_write(self._wake, 1)
             return job.key
 
+    def release(self, pid: int) -> None:
+        """End the job that a process claimed, although the process lives on."""
+        with self._lock:
+            self._processes.release(pid, self._tell_time())
+
     def settle(self, seconds: float) -> None:
         """Wait for the first look-ups, so that `health` and the names are worth showing once."""
         deadline = time.monotonic() + seconds
@@ -194,7 +199,15 @@ class JobTracker:
             seconds = min(job.ended, now) - max(job.born, self._sampled_at)
             presence = max(seconds, 0) / max(now - self._sampled_at, 1e-9)
         return JobUse(
-            job.key, self._shown(job), named, cpu_us, job.cpus, job.reserved_cpus, job.gpus, presence
+            job.key,
+            self._shown(job),
+            named,
+            cpu_us,
+            job.cpus,
+            job.reserved_cpus,
+            job.gpus,
+            presence,
+            max(0, now - job.ended),
         )
 
     def _shown(self, job: Job) -> JobName:

@@ -172,8 +172,9 @@ class Node:
         rows = {}
         for job in jobs:
             row = rows[job.key] = by_job.pop(job.key, [])
+            end = now - job.ended_seconds_ago
             self._books.post(
-                job.key, job.name, self.place, row, (now - seconds * job.presence, now), job.named
+                job.key, job.name, self.place, row, (end - seconds * job.presence, end), job.named
             )
         for share, (key, name) in self._own.items():
             row = rows[key] = by_job.pop(share, [])

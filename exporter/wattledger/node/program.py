@@ -82,7 +82,7 @@ def run(
     tracker = partial(JobTracker, host, config.jobs, name)
     with closing(Node(config, host, name, state_dir, meter, tracker)) as node:
         exporter = Exporter(node, config, address, security, interval)
-        registry = Registry(run_socket, host, name, interval, cast(JobTracker, node.tracker).claim)
+        registry = Registry(run_socket, host, name, interval, cast(JobTracker, node.tracker))
         due = time.monotonic()
         while True:
             registry.record(exporter.tick)

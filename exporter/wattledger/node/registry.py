@@ -14,7 +14,7 @@ import msgspec
 from wattledger import runs
 from wattledger.errors import UserError
 from wattledger.host import Host
-from wattledger.jobs import procfs
+from wattledger.jobs import JobTracker, procfs
 from wattledger.node.view import View
 from wattledger.records import JobName
 
@@ -37,13 +37,11 @@ class _Run:
 class Registry:
     """A caller names no PID: the one claimed is its own. It waits for a tick, and never causes a reading."""
 
-    def __init__(
-        self, name: str, host: Host, node: str, interval: float, claim: Callable[[int, JobName], str]
-    ) -> None:
+    def __init__(self, name: str, host: Host, node: str, interval: float, tracker: JobTracker) -> None:
         self._host = host
         self._node = node
         self._interval = interval
-        self._claim = claim
+        self._tracker = tracker
         self._runs: set[_Run] = set()
         self._closed = threading.Event()
         self._listener: socket.socket | None = None
@@ -103,6 +101,7 @@ class Registry:
                 connection.send(msgspec.json.encode(runs.Welcome(self._interval)))
                 connection.settimeout(None)
                 if connection.recv(1):
+                    self._tracker.release(pid)  # The caller's wait for our tick is not part of its job.
                     run.ended_at = time.monotonic()
                     run.complete.wait()
                     connection.send(msgspec.json.encode(run.figures))
@@ -115,4 +114,4 @@ class Registry:
         # The PID may be of another namespace, or have passed to someone else since the caller connected.
         if procfs.uid(self._host.procfs, pid) != uid:
             raise UserError("it cannot see this process")
-        return self._claim(pid, name)
+        return self._tracker.claim(pid, name)
