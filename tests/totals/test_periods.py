@@ -18,8 +18,8 @@ def unix(text):
     [
         ("day", "Europe/Berlin", "2026-03-29T12:00Z", "2026-03-28T23:00Z", 23),
         ("day", "Europe/Berlin", "2026-10-25T12:00Z", "2026-10-24T22:00Z", 25),
-        ("day", "America/Santiago", "2026-09-06T12:00Z", "2026-09-06T04:00Z", 23),  # no midnight
-        ("day", "America/Havana", "2026-11-01T12:00Z", "2026-11-01T04:00Z", 25),  # two of them
+        ("day", "America/Santiago", "2023-09-03T12:00Z", "2023-09-03T04:00Z", 23),  # no midnight
+        ("day", "America/Havana", "2023-11-05T12:00Z", "2023-11-05T04:00Z", 25),  # two of them
         ("day", "Asia/Kathmandu", "2026-01-01T18:15Z", "2026-01-01T18:15Z", 24),
         ("week", "UTC", "2026-01-04T23:59Z", "2025-12-29T00:00Z", 168),
         ("month", "UTC", "2028-02-29T00:00Z", "2028-02-01T00:00Z", 29 * 24),
