@@ -14,6 +14,8 @@ UJ_PER_JOULE = 1_000_000
 JOULES_PER_KWH = 3_600_000
 UJ_PER_KWH = UJ_PER_JOULE * JOULES_PER_KWH
 UNKNOWN = "none"
+NAME_WAIT_SECONDS = 15.0
+"""How long a job may wait for its name before it is published under its id."""
 
 
 class Health(Struct, frozen=True):

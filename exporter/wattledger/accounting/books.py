@@ -12,6 +12,7 @@ from msgspec import Struct
 from wattledger.accounting.store import DamagedError, Store
 from wattledger.host import Clock
 from wattledger.records import (
+    NAME_WAIT_SECONDS,
     SLOTS,
     UNKNOWN,
     Counter,
@@ -23,7 +24,6 @@ from wattledger.records import (
     Statement,
 )
 
-NAME_WAIT_SECONDS = 15.0
 # Ten minutes of being scraped, after the one scrape that may be counted from before the job ended.
 HOLD_SECONDS = 660.0
 MAX_FOLDED_TEAMS = 500

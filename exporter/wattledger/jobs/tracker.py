@@ -24,11 +24,10 @@ from wattledger.jobs.scheduler import Scheduler, Site
 from wattledger.jobs.slurm import IN_CONTAINER, Slurm
 from wattledger.jobs.systemd import Systemd
 from wattledger.jobs.tree import CgroupTree
-from wattledger.records import Health, JobName, JobUse
+from wattledger.records import NAME_WAIT_SECONDS, Health, JobName, JobUse
 
 log = logging.getLogger(__name__)
 
-NAME_WAIT_SECONDS = 15
 POLL_SECONDS = 0.25
 OWNER_SECONDS = 30
 MAX_INSPECT_SECONDS = 600
