@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import threading
 import time
 
 import pytest
 import requests
 import yaml
 
-from tests.support.machine import Machine, write
+from tests.support.machine import Machine, repeating, write
 from tests.support.nvml import StandInNvml
 from tests.support.programs import free_port, running, wait_for
 from tests.support.scrape import scrape
@@ -93,24 +92,14 @@ def assert_ratio(charged, true):
 @contextlib.contextmanager
 def _following_the_load(zone):
     """The package draws its baseline, and a fixed amount for each second of work on this machine."""
-    stop = threading.Event()
 
     def true_joules():
         busy_seconds = sum(Host().cpu_busy_us().values()) / 1e6
         return CPU_IDLE_WATTS * time.monotonic() + JOULES_PER_CPU_SECOND * busy_seconds
 
-    def count():
-        start = true_joules()
-        while not stop.wait(0.005):
-            zone.add_joules(true_joules() - start - zone.true_uj / 1e6)
-
-    thread = threading.Thread(target=count)
-    thread.start()
-    try:
+    start = true_joules()
+    with repeating(lambda: zone.add_joules(true_joules() - start - zone.true_uj / 1e6), 0.005):
         yield
-    finally:
-        stop.set()
-        thread.join()
 
 
 @contextlib.contextmanager

@@ -193,22 +193,33 @@ class Machine:
 
 
 @contextlib.contextmanager
-def drawing(watts_by_zone, every=0.01):
-    """Keeps these zones counting in real time. The dict may be changed meanwhile."""
+def repeating(action, every):
     stop = threading.Event()
 
-    def count():
-        last = time.monotonic()
+    def repeat():
         while not stop.wait(every):
-            seconds = time.monotonic() - last
-            last += seconds
-            for zone, watts in list(watts_by_zone.items()):
-                zone.add_joules(watts * seconds)
+            action()
 
-    thread = threading.Thread(target=count)
+    thread = threading.Thread(target=repeat)
     thread.start()
     try:
         yield
     finally:
         stop.set()
         thread.join()
+
+
+@contextlib.contextmanager
+def drawing(watts_by_zone, every=0.01):
+    """Keeps these zones counting in real time. The dict may be changed meanwhile."""
+    last = time.monotonic()
+
+    def count():
+        nonlocal last
+        seconds = time.monotonic() - last
+        last += seconds
+        for zone, watts in list(watts_by_zone.items()):
+            zone.add_joules(watts * seconds)
+
+    with repeating(count, every):
+        yield
