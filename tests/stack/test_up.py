@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import zipfile
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from urllib.parse import urljoin
 
@@ -18,6 +19,7 @@ from tests.support.machine import write
 from tests.support.programs import ROOT, need, running, wait_for
 from tests.support.prometheus import Prometheus
 from tests.support.scrape import scrape
+from wattledger.stack import ports
 
 
 @contextlib.contextmanager
@@ -42,8 +44,8 @@ def grams(urls, matchers=""):
 
 def test_up_serves_every_url_on_loopback_and_ctrl_c_ends_every_child(tmp_path):
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            stack.enter_context(socket.create_server(("127.0.0.1", 9090)))
+        # As another Prometheus would. Reserved first, or it might be taken from a stack that is starting.
+        stack.enter_context(socket.create_server(("127.0.0.1", ports.reserve(stack, 9090))))
         process, urls = stack.enter_context(up(tmp_path))
         assert {"This machine", "Collector", "Prometheus", "Alertmanager"} <= urls.keys()
         for url in urls.values():
@@ -61,6 +63,14 @@ def test_up_serves_every_url_on_loopback_and_ctrl_c_ends_every_child(tmp_path):
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 0
         assert not any(child.is_running() for child in children)
+
+
+def test_stacks_that_start_together_each_get_their_own_ports(tmp_path):
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
+        starts = [pool.submit(stack.enter_context, up(write(tmp_path / name))) for name in "ab"]
+        wait(starts)
+        first, second = (set(start.result()[1].values()) for start in starts)
+        assert len(first) >= 4 and not first & second
 
 
 GRAFANA = """\

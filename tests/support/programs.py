@@ -1,16 +1,20 @@
 """Running real programs in tests."""
 
+import atexit
 import contextlib
 import os
 import shutil
-import socket
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
+from wattledger.stack import ports
+
 ROOT = Path(__file__).parents[2]
+_PORTS = contextlib.ExitStack()
+atexit.register(_PORTS.close)
 
 
 def missing(what):
@@ -24,9 +28,8 @@ def need(*names):
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """Reserved until the tests end, so that no other gets it while a server starts or is down."""
+    return ports.reserve(_PORTS)
 
 
 def wait_for(probe, seconds=60, every=0.05):

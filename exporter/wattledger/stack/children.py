@@ -2,10 +2,8 @@
 
 import ctypes
 import signal
-import socket
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,19 +26,6 @@ class Program:
     @property
     def url(self) -> str:
         return f"http://{self.address}"
-
-
-def loopback_addresses(usual_ports: Sequence[int]) -> list[str]:
-    """One free address for each: the usual port where that is free."""
-    addresses = []
-    with ExitStack() as held:  # until all are chosen, so that none is chosen twice
-        for port in usual_ports:
-            try:
-                listener = socket.create_server(("127.0.0.1", port))
-            except OSError:
-                listener = socket.create_server(("127.0.0.1", 0))
-            addresses.append(f"127.0.0.1:{held.enter_context(listener).getsockname()[1]}")
-    return addresses
 
 
 class Children:

@@ -4,14 +4,14 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from urllib.parse import urlencode
 
 from wattledger.accounting.store import lock
 from wattledger.serve.service import Signals
-from wattledger.stack import programs
-from wattledger.stack.children import Children, Program, loopback_addresses
+from wattledger.stack import ports, programs
+from wattledger.stack.children import Children, Program
 from wattledger.stack.export import export
 
 MEMORY_SECONDS = 15 * 86400
@@ -34,10 +34,10 @@ def up(
     state = (state / "demo" if demo else state).absolute()
     lock(state / "up.lock")
     export(state, MEMORY_SECONDS, _HURRIED_RULE_SECONDS)
-    stack, demo_at = _plan(state, config_file, alertmanager_config, demo)
     # Prometheus is set up to scrape over plain HTTP.
     environment = {name: value for name, value in os.environ.items() if name != "WATTLEDGER_WEB_CONFIG_FILE"}
-    with closing(Children(state / "logs", environment)) as children:
+    with ExitStack() as held, closing(Children(state / "logs", environment)) as children:
+        stack, demo_at = _plan(held, state, config_file, alertmanager_config, demo)
         for program in stack.values():
             children.start(program)
         while not all(map(children.is_ready, stack.values())):
@@ -60,11 +60,12 @@ def up(
 
 
 def _plan(
-    state: Path, config_file: Path | None, alertmanager_config: Path | None, demo: bool
+    held: ExitStack, state: Path, config_file: Path | None, alertmanager_config: Path | None, demo: bool
 ) -> tuple[dict[str, Program], list[str]]:
     """The programs to start, and the simulated nodes' addresses."""
-    ports = (9877, 9878, 9090, 9093, 3000, *[0] * (DEMO_NODES * demo))
-    node_at, collector_at, prometheus_at, alertmanager_at, grafana_at, *demo_at = loopback_addresses(ports)
+    usual = (9877, 9878, 9090, 9093, 3000, *[0] * (DEMO_NODES * demo))
+    addresses = [f"127.0.0.1:{ports.reserve(held, port)}" for port in usual]
+    node_at, collector_at, prometheus_at, alertmanager_at, grafana_at, *demo_at = addresses
     if demo and not config_file:
         config_file = Path(__file__).with_name("demo.yml")
     alertmanager = programs.alertmanager(alertmanager_at, state, alertmanager_config)
