@@ -91,7 +91,10 @@ def test_jobs_and_the_links_to_one_of_them(past):
     for detail in wide, zoomed:
         assert reads(tile(detail, "Energy in range"), total("kwh", job_id=run.job_id))
         assert reads(rows(detail, "Whole job", "ID")[run.job_id]["Carbon"], total("grams", job_id=run.job_id))
-    assert len(rows(zoomed, "Runs of the same name", "ID")) == 3
+    runs = rows(zoomed, "Runs of the same name", "ID", "links")
+    assert len(runs) == 3
+    earliest = draw(past, "job-earlier", runs[min(runs)]["Job"])
+    assert reads(tile(earliest, "Energy in range"), total("kwh", job_id=min(runs)))
 
 
 def test_a_row_leads_to_its_job_on_a_site_that_names_no_cluster(tmp_path):

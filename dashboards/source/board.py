@@ -36,12 +36,12 @@ def job_address(keep_range: bool = True) -> str:
     return address("job", keep_range, **row)
 
 
-def job_columns(*shown: str) -> list[Column]:
+def job_columns(*shown: str, link: str = "") -> list[Column]:
     """The columns that name a job and lead to it. Those that the link needs are there even if hidden."""
     words = {"_idle": ("Idle, no job", MUTED), "_system": ("System", MUTED), "_other": ("Other jobs", MUTED)}
     labels = {"ID": "job_id", "Team": "team", "User": "user", "Scheduler": "scheduler", "Cluster": "cluster"}
     return [
-        Column("Job", "job_name", link=("Open this job", job_address()), words=words, width=170),
+        Column("Job", "job_name", link=("Open this job", link or job_address()), words=words, width=170),
         # An absent cluster must reach the link as empty text.
         *(
             Column(title, label, width=None if title == "ID" else 100, hidden=title not in shown, missing="")

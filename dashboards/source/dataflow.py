@@ -38,6 +38,7 @@ def _table() -> table.Panel:
         Column("Duration", BOOKS.total("seconds", JOB), p.ELAPSED, 100),
         Column("Most workers", over_range("max", "workers"), p.COUNT, 115),
         Column("Mean CPU", over_range("avg", "cpu_utilization_ratio"), p.SHARE, 95),
+        Column("Peak power", over_range("max", "power_watts"), p.POWER, 105),
         Column("Energy", BOOKS.kwh(JOB), p.ENERGY, 100),
         Column("Carbon", BOOKS.grams(JOB), p.JOB_CARBON, 250, bar=True),
         Column(

@@ -6,7 +6,7 @@ from grafana_foundation_sdk.models import dashboard as m
 
 from dashboards.source import panels as p
 from dashboards.source import totals
-from dashboards.source.board import Variable, board, job_address, job_columns, lookup
+from dashboards.source.board import Variable, board, job_address, job_columns, lookup, several
 from dashboards.source.panels import About
 from dashboards.source.queries import JOB, RUN, Books, own, seen, so_far
 from dashboards.source.tables import Column, rows
@@ -27,7 +27,8 @@ def _variables() -> list[Variable]:
         dashboard.TextBoxVariable("job_id").label("Job ID").default_value(""),
         lookup("job_cluster", "Cluster", values("cluster", 'job_id="$job_id"')),
         lookup("job_scheduler", "Scheduler", values("scheduler", 'job_id="$job_id", cluster="$job_cluster"')),
-        lookup("name", "Job", values("job_name", THIS)).hide(m.VariableHide.HIDE_VARIABLE),
+        # As a list, since Grafana's escaping of a single value spoils an apostrophe.
+        several(lookup("name", "Job", values("job_name", THIS))).hide(m.VariableHide.HIDE_VARIABLE),
     ]
 
 
@@ -66,7 +67,8 @@ def _summary() -> table.Panel:
 
 def _power(by: str, colours: dict[str, str] | None = None) -> timeseries.Panel:
     joules = 'wattledger_job_energy_joules_total{job_id="$job_id", scheduler="$job_scheduler"}'
-    watts = own(f"rate({joules}[$__rate_interval])", "cluster", "node")
+    stored = own(f"rate({joules}[$__rate_interval])", "cluster", "node")
+    watts = f"max by (cluster, node, epoch, component, share) ({stored})"  # Two replicas store it twice.
     about = About(f"Power by {by}", f"The rate of the job's energy counters, summed by {by}.", TOO_SHORT)
     series = {f"{{{{{by}}}}}": f"sum by ({by}) ({watts} and on (cluster) {CARBON})"}
     return p.graph(about, p.POWER, series, colours, stacked=True).interval("1m")
@@ -74,16 +76,18 @@ def _power(by: str, colours: dict[str, str] | None = None) -> timeseries.Panel:
 
 def _runs() -> table.Panel:
     def whole(accounts: str) -> str:
-        return so_far(accounts, 'job_name="$name", scheduler="$job_scheduler"', RUN, "30d")
+        return so_far(accounts, 'job_name=~"$name", scheduler="$job_scheduler"', RUN, "30d")
 
     kwh, grams = whole("kwh|opening_kwh"), whole("grams|opening_grams")
+    # A run may have ended before this range, where its page would be empty.
+    since_its_start = job_address(keep_range=False) + "&from=${__data.fields.Started.numeric}&to=${__to}"
     return rows(
         About(
             "Runs of the same name",
             "The whole of each job with this name in the 30 days up to the end of the range.",
             NOT_HERE,
         ),
-        *job_columns("ID", "User"),
+        *job_columns("ID", "User", link=since_its_start),
         Column("Started", "started", p.DATE),
         Column("Duration", whole("seconds|opening_seconds"), p.ELAPSED),
         Column("Energy", kwh, p.ENERGY, bar=True, width=260),

@@ -6,29 +6,24 @@ from grafana_foundation_sdk.models import dashboard as m
 from dashboards.source import panels as p
 from dashboards.source.board import address, board, choice, job_columns
 from dashboards.source.panels import About
-from dashboards.source.queries import JOB, own
+from dashboards.source.queries import JOB, matching, published
 from dashboards.source.tables import Column, cell, rows
 
 NODE = "cluster, node"
 DEVICE = f"{NODE}, component, device"
+SOURCE = f"{NODE}, source"
 
 
-def _here(name: str, form: str = "{}") -> str:
-    """The chosen nodes' series, each put into `form`. If the scrape adds `cluster`, ours is renamed."""
-    places = (
-        'cluster=~"$cluster", exported_cluster=""',
-        'exported_cluster=~"$cluster", exported_cluster!=""',
-    )
-    plain, renamed = (form.format(f'wattledger_{name}{{node=~"$node", {place}}}') for place in places)
-    return f"({plain} or {own(renamed, 'cluster')})"
+def _here(name: str, by: str, form: str = "{}") -> str:
+    return published(name, by, matching("node"), form=form)
 
 
-POWER = _here("device_power_watts")
-BASELINE = _here("device_idle_power_watts")
-UP = _here("source_up")
-INFO = _here("node_info")
+POWER = _here("device_power_watts", DEVICE)
+BASELINE = _here("device_idle_power_watts", DEVICE)
+UP = _here("source_up", SOURCE)
+INFO = _here("node_info", f"{NODE}, covers")
 UNUSED_SECONDS = 900
-UNUSED = f"({own(_here('gpu_reserved_unused_seconds'), 'team', 'user')} >= {UNUSED_SECONDS})"
+UNUSED = f"({_here('gpu_reserved_unused_seconds', f'{JOB}, node, device')} >= {UNUSED_SECONDS})"
 SILENT = "No node exporter is reporting"
 
 
@@ -43,10 +38,8 @@ def _power() -> timeseries.Panel:
 
 
 def _nodes() -> table.Panel:
-    info = f"max by ({NODE}, covers) ({INFO})"
-
     def each(promql: str) -> str:
-        return f"{info} * on ({NODE}) group_left () sum by ({NODE}) ({promql})"
+        return f"{INFO} * on ({NODE}) group_left () sum by ({NODE}) ({promql})"
 
     return rows(
         About(
@@ -65,8 +58,6 @@ def _nodes() -> table.Panel:
 
 
 def _unused() -> table.Panel:
-    hold = f"{JOB}, node, device"
-    gpus = f"max by (node, device) ({POWER})"
     return rows(
         About(
             "GPUs reserved and unused",
@@ -77,17 +68,14 @@ def _unused() -> table.Panel:
         *job_columns("User"),
         Column("Node", "node", width=110),
         Column("GPU", "device"),
-        Column("Unused for", f"max by ({hold}) {UNUSED}", p.DURATION, 110, levels=((3600, p.WARN),)),
-        Column(
-            "Draws", f"max by ({hold}) {UNUSED} ^ 0 * on (node, device) group_left () {gpus}", p.POWER, 80
-        ),
+        Column("Unused for", UNUSED, p.DURATION, 110, levels=((3600, p.WARN),)),
+        Column("Draws", f"{UNUSED} ^ 0 * on ({NODE}, device) group_left () {POWER}", p.POWER, 80),
         sort="Unused for",
     )
 
 
 def _health() -> table.Panel:
-    source = f"{NODE}, source"
-    rejected = _here("rejected_readings_total", "increase({}[1h])")
+    rejected = _here("rejected_readings_total", SOURCE, "increase({}[1h])")
     return rows(
         About(
             "Meter health",
@@ -97,24 +85,19 @@ def _health() -> table.Panel:
         ),
         Column("Node", "node"),
         Column("Source", "source"),
-        Column(
-            "State", f"min by ({source}) ({UP})", p.COUNT, words={"0": ("down", p.BAD), "1": ("up", p.GOOD)}
-        ),
-        Column(
-            "Rejected", f"sum by ({source}) ({rejected}) > 0", p.COUNT, missing="0", levels=((1, p.WARN),)
-        ),
+        Column("State", UP, p.COUNT, words={"0": ("down", p.BAD), "1": ("up", p.GOOD)}),
+        Column("Rejected", f"{rejected} > 0", p.COUNT, missing="0", levels=((1, p.WARN),)),
         sort="State",
         descending=False,
     )
 
 
 def _devices() -> table.Panel:
-    power, baseline = (f"max by ({DEVICE}) ({metric})" for metric in (POWER, BASELINE))
-    counted = _here("device_energy_joules_total", "rate({}[$__rate_interval])")
+    counted = _here("device_energy_joules_total", f"{DEVICE}, method", "rate({}[$__rate_interval])")
     # A device has a counter for each method that it has used: the one that grows is in force.
     meter = f'label_replace(topk by ({DEVICE}) (1, {counted}), "meter", "$1", "method", "(.+)")'
-    busy = f"max by ({NODE}, device) {_here('gpu_utilisation_ratio')}"
-    labelled = f"{power} * on ({DEVICE}) group_left (meter) {meter} ^ 0 or on ({DEVICE}) {power}"
+    busy = _here("gpu_utilisation_ratio", f"{NODE}, device")
+    labelled = f"{POWER} * on ({DEVICE}) group_left (meter) {meter} ^ 0 or on ({DEVICE}) {POWER}"
     return rows(
         About(
             "Devices",
@@ -127,9 +110,9 @@ def _devices() -> table.Panel:
         Column("Meter", "meter", words={"modelled": ("modelled", p.WARN)}),
         Column("Baseline is", "method", words={"default": ("default", p.WARN)}),
         Column("Power", labelled, p.POWER, bar=True, width=260),
-        Column("Baseline", f"max by ({DEVICE}, method) ({BASELINE})", p.POWER),
-        Column("Above baseline", f"clamp_min({power} - {baseline}, 0)", p.POWER),
-        Column("GPU busy", f"{power} ^ 0 * on ({NODE}, device) group_left () {busy}", p.SHARE),
+        Column("Baseline", _here("device_idle_power_watts", f"{DEVICE}, method"), p.POWER),
+        Column("Above baseline", f"clamp_min({POWER} - {BASELINE}, 0)", p.POWER),
+        Column("GPU busy", f"{POWER} ^ 0 * on ({NODE}, device) group_left () {busy}", p.SHARE),
         sort="Power",
     ).interval("1m")
 

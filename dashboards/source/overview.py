@@ -8,7 +8,7 @@ from dashboards.source import panels as p
 from dashboards.source import totals
 from dashboards.source.board import NOTHING_BOOKED, address, board, job_columns, lookup, several
 from dashboards.source.panels import About
-from dashboards.source.queries import GROUP_FILTERS, GROUPS, JOB, RANGE, Books, matching, seen
+from dashboards.source.queries import GROUP_FILTERS, GROUPS, JOB, RANGE, Books, matching, published, seen
 from dashboards.source.tables import Column, cell, rows
 from wattledger.booked import booked
 
@@ -48,9 +48,9 @@ def _teams() -> table.Panel:
 
 # Reading every job's book would be slow, so a hidden variable first finds the jobs that may be on top.
 _CANDIDATES = (
-    f"topk(30, max_over_time(top:wattledger_carbon_grams:total{{{GROUPS}}}[2h])"
+    f"max by (job_id) (topk(30, max_over_time(top:wattledger_carbon_grams:total{{{GROUPS}}}[2h])"
     f" or max_over_time(top:wattledger_carbon_grams:hourly{{{GROUPS}}}[{RANGE}s]))"
-    f' or topk(10, job:wattledger_carbon_grams:rate{{scheduler!="node", {GROUPS}}})'
+    f' or topk(10, job:wattledger_carbon_grams:rate{{scheduler!="node", {GROUPS}}}))'
 )
 
 
@@ -119,14 +119,16 @@ def _carbon_origin() -> bargauge.Panel:
 
 
 def _coverage() -> table.Panel:
+    nodes = published("node_info", "cluster, node, covers")
     return rows(
         About(
             "What the figures cover",
-            "What the meters of each node count. Only a platform meter sees fans, power supplies and disks.",
+            "What the meters count on each node of the chosen clusters. Only a platform meter sees fans, "
+            "power supplies and disks.",
             SILENT,
         ),
         Column("Covers", "covers", link=("Nodes and GPUs", address("nodes"))),
-        Column("Nodes", "count by (covers) (wattledger_node_info)", p.COUNT, width=80),
+        Column("Nodes", f"count by (covers) ({nodes})", p.COUNT, width=80),
         sort="Nodes",
     )
 
@@ -155,7 +157,7 @@ def build() -> m.Dashboard:
         "Idle, no job": Books("group", f'scheduler="node", {GROUPS}').total("idle_kwh"),
     }
     candidates = several(lookup("candidates", "Candidates", f"query_result({_CANDIDATES})"))
-    candidates.regex(r'/job_id="(.*?)", job_name=/').hide(m.VariableHide.HIDE_VARIABLE)
+    candidates.regex('/job_id="(.*)"/').hide(m.VariableHide.HIDE_VARIABLE)
     return board(
         "overview",
         "Energy, carbon and cost of the whole site, and who used it.",

@@ -51,7 +51,8 @@ class Books:
     def cost(self) -> str:
         """By `currency`, with a `caption` that says if some energy has no price."""
         place = "cluster, grid_zone"
-        prices = f"last_over_time(zone:wattledger_price_per_kwh:avg[{RANGE}s])"
+        # A central store has each shard's copy of a price.
+        prices = f"avg by ({place}, currency) (last_over_time(zone:wattledger_price_per_kwh:avg[{RANGE}s]))"
         costs = f"sum by (currency) ({prices} * on ({place}) group_left () {self.kwh(place)})"
         # Zero where there is a price and no energy, so that no figure always means no price.
         costs = f"({costs} or on () 0 * max by (currency) ({prices}))"
@@ -81,3 +82,19 @@ def own(promql: str, *labels: str) -> str:
     for label in labels:
         promql = f'label_replace({promql}, "{label}", "$1", "exported_{label}", "(.+)")'
     return promql
+
+
+def published(name: str, by: str, *matchers: str, form: str = "{}") -> str:
+    """The chosen clusters' series of an exporter's metric, each put into `form`.
+
+    It gives one for each `by`, though two replicas may have stored it. A scrape may have renamed `cluster`.
+    """
+    places = (
+        'cluster=~"$cluster", exported_cluster=""',
+        'exported_cluster=~"$cluster", exported_cluster!=""',
+    )
+    plain, renamed = (
+        form.format(f"wattledger_{name}{{{', '.join([*matchers, place])}}}") for place in places
+    )
+    owners = [label for label in ("team", "user") if label in by]
+    return f"max by ({by}) ({own(f'{plain} or ' + own(renamed, 'cluster'), *owners)})"

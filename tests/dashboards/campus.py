@@ -134,17 +134,17 @@ def _devices(name):
 
 
 class Campus:
-    """`clusters=False` names none; `target_labels` are what the scrape adds to every series."""
+    """`clusters=False` names none. Each of `scrapers` stores every series, and adds these labels to it."""
 
     start = START
 
-    def __init__(self, step, clusters=True, target_labels=None):
+    def __init__(self, step, clusters=True, scrapers=({},)):
         self.step = step
         self.runs = list(_runs(12))
         self.entries = []  # (end of the step, job labels, figures)
         self.watts = Counter()  # By node, in the last step.
         self.clusters = clusters
-        self._target_labels = target_labels or {}
+        self._scrapers = scrapers
         self._dice = random.Random(7)
         self._joules = defaultdict(Counter)
         self._device_joules = Counter()
@@ -163,13 +163,14 @@ class Campus:
             targets = {name: list(self._machine(name, at)) for name in MACHINES}
             targets[DATAFLOW] += self._collector(at)
             for name, samples in targets.items():
-                target = {"job": "wattledger", "instance": f"{name}:9877"} | self._target_labels
+                target = {"job": "wattledger", "instance": f"{name}:9877"}
                 assert all(labels.keys() <= set(metric.label_names) for metric, labels, _ in samples)
-                yield (
-                    name,
-                    at - 1,
-                    {_key(metric.name, labels, target): value for metric, labels, value in samples},
-                )
+                stored = {
+                    _key(metric.name, labels, target | added): value
+                    for metric, labels, value in samples
+                    for added in self._scrapers
+                }
+                yield name, at - 1, stored
 
     def _here(self, name):
         return {"node": name, "cluster": MACHINES[name].cluster * self.clusters}

@@ -44,19 +44,24 @@ class Page:
             return _pattern([value] if isinstance(value, str) else value)
         if value is None and variable["type"] == "query":
             value = min(self.options(variable["name"]), default="")
-        return _quoted(value or "")
+        # Unless a feature toggle is on, Grafana puts a backslash before an apostrophe here.
+        return _quoted((value or "").replace("'", "\\'"))
 
     def _expand(self, text, **more):
         known = self._texts | more
         return _VARIABLE.sub(lambda use: known.get(use[1] or use[2], use[0]), text)
 
+    def _line(self, labels, value):
+        """A row of `query_result()`."""
+        pairs = ",".join(f'{label}="{text}"' for label, text in labels.items() if label != "__name__")
+        return f"{labels.get('__name__', '')}{{{pairs}}} {value} {self._end * 1000}"
+
     def options(self, name):
         variable = self.variables[name]
         function, argument = re.fullmatch(r"(\w+)\((.*)\)", self._expand(variable["query"])).groups()
         if function == "query_result":
-            rows = [sorted(labels.items()) for labels, _ in self._prometheus.query(argument, self._end)]
-            lines = [", ".join(f'{label}="{value}"' for label, value in row) for row in rows]
-            return sorted({re.search(variable["regex"][1:-1], line)[1] for line in lines})
+            lines = [self._line(*row) for row in self._prometheus.query(argument, self._end)]
+            return sorted({found[1] for line in lines if (found := re.search(variable["regex"][1:-1], line))})
         selector, _, label = argument.rpartition(", ")
         form = {"match[]": selector, "start": self._start, "end": self._end}
         reply = requests.get(f"{self._prometheus.url}/api/v1/label/{label}/values", form, timeout=300)

@@ -83,7 +83,7 @@ def test_totals_are_true_and_agree_between_dashboards_and_with_the_report(past, 
     )
 
 
-def test_cost_says_when_a_part_has_no_price(tmp_path):
+def test_cost_says_when_a_part_has_no_price_and_counts_a_price_once(tmp_path):
     jobs = [Job("1", START, START + HOUR), Job("2", START, START + HOUR, nodes=("n2",), grid_zone="FR")]
     with history(tmp_path, Fleet(jobs, start=START)) as past:
         price = {"__name__": "wattledger_price_per_kwh", "node": "n1", "currency": "EUR"}
@@ -91,6 +91,11 @@ def test_cost_says_when_a_part_has_no_price(tmp_path):
         past.run(START + 180)
         cost = approx(past.fleet.kwh(end=past.now - 1, grid_zone="DE") * past.fleet.pue * 0.5)
         assert Page("overview", past, START, past.now).series("Cost") == {"EUR (partial)": cost}
+        assert Page("overview", past, START, past.now, grid_zone="DE").series("Cost") == {"EUR ": cost}
+
+        # In a central store, each shard's price is a series of its own.
+        [(labels, value)] = past.query("zone:wattledger_price_per_kwh:avg", past.now)
+        past.write([(labels | {"shard": "1"}, [(past.now, value)])])
         assert Page("overview", past, START, past.now, grid_zone="DE").series("Cost") == {"EUR ": cost}
 
 
@@ -176,6 +181,8 @@ def test_overview_says_how_its_figures_were_got(past):
     )
     covers = column(overview.table("What the figures cover", "covers"), "Nodes")
     assert covers == {"the whole server": 1, "GPUs, CPU, memory": 4, "CPU, memory": 1, "CPU (modelled)": 1}
+    london = page(past, "overview", cluster="london").table("What the figures cover", "covers")
+    assert column(london, "Nodes") == {"GPUs, CPU, memory": 1}
 
 
 def test_overview_graphs_follow_the_site_and_count_today(past):
@@ -228,6 +235,9 @@ def test_dataflow_shows_each_pipeline(past):
         ("daily-features", 36, 1),
         ("bq-export", 7, 0.86),
     }
+    assert {round(row["Peak power"]) for row in table.values() if row["job_name"] == "clickstream"} == {
+        round(max(watts for _, watts in dataflow.series("Power")["clickstream"]))
+    }
     assert dataflow.options("job_name") == ["bq-export", "clickstream", "daily-features"]
 
     def now(title):
@@ -271,9 +281,10 @@ def test_budgets_show_use_what_remains_and_the_projection(past):
     "options",
     [
         {"clusters": False},
-        {"target_labels": dict.fromkeys(["pod", "namespace", "team", "user", "zone", "cluster"], "added")},
+        {"scrapers": [dict.fromkeys(["pod", "namespace", "team", "user", "zone", "cluster"], "added")]},
+        {"scrapers": [{"replica": "a"}, {"replica": "b"}]},
     ],
-    ids=["no cluster", "labels added by the scrape"],
+    ids=["no cluster", "labels added by the scrape", "two replicas in one store"],
 )
 def test_panels_work_whatever_labels_a_site_has(tmp_path, options):
     with campus(tmp_path, 12, HOUR, **options) as past:
@@ -288,6 +299,16 @@ def test_panels_work_whatever_labels_a_site_has(tmp_path, options):
         )
         assert (hold["user"], hold.get("cluster")) == ("ravi", chosen.get("cluster"))
 
+        nodes, overview = page(past, "nodes", end=past.now), page(past, "overview", end=past.now)
+        watts = {name: value for name, value in past.fleet.watts.items() if "dataflow" not in name}
+        assert column(nodes.table("Nodes", "node"), "Power") == approx(watts)
+        tiles = [nodes.value(title) for title in ("Power now", "Idle baseline", "GPUs", "Sources down")]
+        assert tiles == approx([sum(watts.values()), 2103, 19, 1])
+        assert sum(column(overview.table("What the figures cover", "covers"), "Nodes").values()) == 7
+        lines = page(past, "job", end=past.now, job_id=LLAMA).series("Power by node")
+        used = past.fleet.total("kwh", past.now - 3 * HOUR, job_id=LLAMA)
+        assert sum(points[-1][1] for points in lines.values()) == approx(used * 1000 / 3, rel=1e-3)
+
 
 @pytest.mark.slow
 def test_jobs_that_share_an_id_or_began_before_the_books_are_shown_right(tmp_path):
@@ -295,7 +316,7 @@ def test_jobs_that_share_an_id_or_began_before_the_books_are_shown_right(tmp_pat
     fleet = Fleet(
         [
             Job("7", START + 600, START + 1800, cluster="east", job_name=name),
-            Job("7", START + 600, START + 2400, cluster="west", job_name="a", nodes=("n2",)),
+            Job("7", START + 600, START + 2400, cluster="west", job_name="al's", nodes=("n2",)),
             Job("old", START - 7 * DAY, START + DAY, cluster="east"),
         ],
         start=START,

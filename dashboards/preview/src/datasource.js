@@ -15,10 +15,10 @@ async function api(path, params) {
   return reply.data;
 }
 
-// Multi-value and "include all" variables become a regex; all others a plain string.
+// Multi-value and "include all" variables become a regex; all others a plain string, with Grafana's stray backslash.
 function promFormat(value, variable) {
   const quoted = (text) => JSON.stringify(String(text)).slice(1, -1);
-  if (!variable.multi && !variable.includeAll) return quoted(value);
+  if (!variable.multi && !variable.includeAll) return quoted(String(value).replaceAll("'", "\\'"));
   const parts = [value].flat().map((v) => quoted(String(v).replace(/[\\.+*?()|[\]{}^$]/g, '\\$&')));
   return parts.length === 1 ? parts[0] : `(${parts.join('|')})`;
 }
@@ -83,8 +83,8 @@ class Prometheus extends DataSourceApi {
     const instant = /^query_result\((.+)\)$/s.exec(text);
     if (instant) {
       const { result } = await api('query', { query: instant[1], time: request.range.to.unix() });
-      const pairs = (labels) => Object.entries(labels).map(([name, value]) => `${name}="${value}"`).join(', ');
-      return result.map(({ metric: { __name__: name = '', ...labels }, value }) => ({ text: `${name}{${pairs(labels)}} ${value[1]}` }));
+      const pairs = (labels) => Object.entries(labels).map(([name, value]) => `${name}="${value}"`).join(',');
+      return result.map(({ metric: { __name__: name = '', ...labels }, value }) => ({ text: `${name}{${pairs(labels)}} ${value[1]} ${value[0] * 1000}` }));
     }
     const call = /^label_values\((?:(.+),)?\s*(\w+)\s*\)$/s.exec(text);
     if (!call) throw new Error('only label_values() and query_result() are modelled');
