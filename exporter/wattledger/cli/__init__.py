@@ -1,8 +1,10 @@
 """The `wattledger` command. Each module in `commands` defines `command`, and imports its program late."""
 
+import errno
 import io
 import pkgutil
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -27,6 +29,18 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except UserError as error:
             raise click.ClickException(str(error)) from None
+        finally:
+            print(end="", flush=True)  # while a failure can still be reported
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().main(*args, **kwargs)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            with suppress(OSError):
+                sys.stdout.close()  # or Python would try again as it ends
+            sys.exit(f"Error: cannot write {error.filename or 'the output'}: {error.strerror}")
 
 
 @click.group(
