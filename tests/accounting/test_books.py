@@ -113,6 +113,17 @@ def test_jobs_past_the_limit_are_folded_into_their_team_for_life(tmp_path):
     ledger.books.close()
 
 
+def test_a_folded_job_stays_folded_across_a_restart(tmp_path):
+    ledger = Ledger(tmp_path / "node.db", max_jobs=2)
+    ledger.tick(*"abc")
+    ledger.tick("c")
+    ledger.tick("c", scraped=700)  # which leaves room for it under its own name
+    ledger.books.close()
+    ledger.open()
+    assert summary(ledger.tick("c")) == [("_other", 4000, False)]
+    ledger.books.close()
+
+
 def test_series_stay_bounded_when_every_job_has_its_own_team(tmp_path):
     ledger = Ledger(tmp_path / "node.db", max_jobs=2)
     for n in range(2000):

@@ -144,7 +144,9 @@ class Books:
             self._mark_served()
         if self.health.state == "up":  # or scrapers saw an old statement, without the jobs that ended since
             self._cover.scraped_seconds += scraped_seconds
-        self._folded = {key: into for key, into in self._folded.items() if key in live}
+        if self._folded:
+            self._folded = {key: into for key, into in self._folded.items() if key in live}
+            self._changes["folded"] = self._folded or None
         # A fold outlasts a lull, or each brief job would open another epoch, without bound.
         scraped = self._cover.scraped_seconds
         self._folds = {key: used for key, used in self._folds.items() if scraped - used < HOLD_SECONDS}
@@ -266,6 +268,7 @@ class Books:
             if not rows:
                 return
             cover, accounts = _decode(rows)
+            folded = msgspec.json.decode(rows.get("folded", b"{}"), type=dict[str, str])
         except (DamagedError, msgspec.DecodeError, KeyError) as error:
             kept = self._store.set_aside()
             log.error(
@@ -275,6 +278,7 @@ class Books:
             return
         if self._is_ours(cover):
             self._cover, self._accounts, self.marks = cover, accounts, rows.get("marks")
+            self._folded = folded
         else:
             kept = self._store.set_aside()
             log.warning("%s is from another machine or node name; kept as %s", self._store.path, kept)
