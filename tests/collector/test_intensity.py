@@ -163,6 +163,14 @@ def test_many_zones_share_a_free_keys_fifty_requests_an_hour(loop, server, clock
     assert len(scraped(step).select(VALUE)) == 21
 
 
+def test_two_entries_for_one_service_share_its_limit(server, clock):
+    entry = {"provider": "energycharts", "url": server.url}
+    grid = entry | {"zones": ["DE", "FR", "PL"], "more_providers": [entry | {"zones": ["AT", "BE", "NL"]}]}
+    for loop in loops(context({"grid": grid}, clock)):
+        loop.step()
+    assert len(server.requests) == 4
+
+
 def test_a_plan_with_no_history_gives_the_latest_value(loop, server, clock):
     server.free_plan = True
     *_, step = run(loop(), clock, 2000)

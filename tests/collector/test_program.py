@@ -2,17 +2,22 @@ import signal
 import subprocess
 import threading
 
+import msgspec
+import pytest
 import requests
 
-from tests.support.collector import collector
+from tests.support.collector import CalendarClock, collector
 from tests.support.grid_providers import providers
 from tests.support.machine import ManualClock
 from tests.support.programs import wait_for
-from tests.support.scrape import scrape
+from tests.support.scrape import Scrape, scrape
 from wattledger.collector.loop import Step
+from wattledger.collector.program import Collector
 from wattledger.collector.runner import STUCK_SECONDS, Runner
+from wattledger.config import Config
 
 VALUE = "wattledger_grid_intensity_grams_per_kwh"
+INFO = "wattledger_grid_intensity_info"
 RELOADED = "wattledger_config_last_reload_successful"
 
 
@@ -45,6 +50,25 @@ def test_it_serves_reloads_and_stops_cleanly(tmp_path):
             assert requests.get(f"{url}/-/healthy", timeout=30).ok
     assert process.returncode == 0
     assert "Traceback" not in (tmp_path / "collector.log").read_text()
+
+
+@pytest.mark.parametrize(("replies", "sent"), [([], 4), ([(429, {}, {"Retry-After": "1200"})], 1)])
+def test_reloads_keep_to_a_providers_rate_limit_and_retry_after(tmp_path, replies, sent):
+    def follows(zone):
+        return Scrape(running.site.answer("/metrics").body.decode()).select(INFO, grid_zone=zone)
+
+    clock, settings = CalendarClock(), {}
+    with providers(clock.unix) as server:
+        server.replies += replies
+        running = Collector(lambda: msgspec.convert(settings, Config), tmp_path, 60, clock)
+        for zone in ("DE", "FR", "PL", "AT", "BE", "NL"):
+            settings.clear()
+            running.reload()
+            settings["grid"] = {"provider": "energycharts", "zone": zone, "url": server.url}
+            running.reload()
+            wait_for(lambda zone=zone: follows(zone))
+        running.stop()
+    assert len(server.requests) == sent
 
 
 class Scripted:

@@ -13,6 +13,7 @@ from tests.support.scrape import Scrape
 from wattledger.collector.loop import Context
 from wattledger.config import Config
 from wattledger.grid.providers import open_feeds
+from wattledger.grid.quota import Quotas
 from wattledger.serve.exposition import render
 from wattledger.serve.metrics import health_family
 
@@ -40,7 +41,7 @@ def _with_no_prometheus(settings):
 def context(settings, clock, state_dir=None):
     """The process counts as scraped all the time."""
     config = msgspec.convert(_with_no_prometheus(settings), Config)
-    return Context(config, state_dir, 60, clock, open_feeds(config, clock.unix), clock.unix)
+    return Context(config, state_dir, 60, clock, open_feeds(config, Quotas(clock.unix)), clock.unix)
 
 
 def scraped(step):

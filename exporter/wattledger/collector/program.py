@@ -19,6 +19,7 @@ from wattledger.config import Config, load_config
 from wattledger.config.prometheus import with_url
 from wattledger.errors import UserError
 from wattledger.grid.providers import open_feeds
+from wattledger.grid.quota import Quotas
 from wattledger.health import HealthLog
 from wattledger.host import Clock
 from wattledger.records import Health
@@ -55,6 +56,7 @@ class Collector:
         self._runners: dict[str, Runner] = {}
         self._scraped_seconds = 0.0
         self._reload_fault = ""
+        self._quotas = Quotas(clock.unix)
         self._context, self._loops = self._prepare()
 
     def start(self) -> None:
@@ -103,7 +105,7 @@ class Collector:
 
     def _prepare(self) -> tuple[Context, list[Loop]]:
         config = self._read_config()
-        feeds = open_feeds(config, self._clock.unix)
+        feeds = open_feeds(config, self._quotas)
         context = Context(config, self._state_dir, self._interval, self._clock, feeds, self._scraped_so_far)
         return context, [loop for make in MAKERS for loop in make(context)]
 

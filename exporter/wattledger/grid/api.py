@@ -1,6 +1,6 @@
 """Requests to a provider: rate-limited, bounded in time and size, and with errors that are safe to log."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import TypeVar
@@ -10,11 +10,11 @@ import requests
 import urllib3
 
 from wattledger.config.grid import ProviderConfig
-from wattledger.grid.provider import ProviderError, TooSoon
-from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS
+from wattledger.grid.provider import ProviderError
+from wattledger.grid.quota import Quotas
+from wattledger.grid.timeline import DAY_SECONDS
 
 T = TypeVar("T")
-Clock = Callable[[], float]
 TIMEOUT_SECONDS = 15
 MAX_REPLY_BYTES = 8 << 20
 
@@ -26,20 +26,15 @@ def utc_text(moment: float, pattern: str = "%Y-%m-%dT%H:%MZ") -> str:
 class Api:
     """Sends at most `burst` requests at once, and `per_hour` an hour after those."""
 
-    def __init__(self, config: ProviderConfig, url: str, per_hour: float, burst: int, clock: Clock) -> None:
+    def __init__(self, config: ProviderConfig, url: str, per_hour: float, burst: int, quotas: Quotas) -> None:
         self._url = (config.url or url).rstrip("/")
-        self._spacing_seconds = HOUR_SECONDS / (config.requests_per_hour or per_hour)
-        self._burst_seconds = (burst - 1) * self._spacing_seconds
-        self._clock = clock
-        self._paid_until = self._barred_until = 0.0
+        self._per_hour, self._burst = config.requests_per_hour or per_hour, burst
+        self._quota, self._clock = quotas[self._url, config.token_file], quotas.clock
 
     def get(
         self, path: str, shape: type[T], query: Mapping[str, str] = {}, headers: Mapping[str, str] = {}
     ) -> T:
-        now = self._clock()
-        if (wait := max(self._paid_until - self._burst_seconds, self._barred_until) - now) > 0:
-            raise TooSoon(wait)
-        self._paid_until = max(self._paid_until, now) + self._spacing_seconds
+        self._quota.spend(self._clock(), self._per_hour, self._burst)
         try:
             return msgspec.json.decode(self._fetch(path, query, headers), type=shape)
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
@@ -61,7 +56,7 @@ class Api:
             stream=True,
         ) as reply:
             if reply.status_code != HTTPStatus.OK:
-                self._barred_until = self._clock() + _pause_seconds(reply)
+                self._quota.bar(self._clock() + _pause_seconds(reply))
                 raise ProviderError(
                     f"{self._url} answered HTTP {reply.status_code}", status=reply.status_code
                 )

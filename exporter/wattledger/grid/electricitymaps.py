@@ -11,8 +11,9 @@ from msgspec import Meta, Struct
 
 from wattledger.config.grid import ProviderConfig
 from wattledger.errors import UserError
-from wattledger.grid.api import Api, Clock, utc_text
+from wattledger.grid.api import Api, utc_text
 from wattledger.grid.provider import Grams, ProviderError, TooSoon
+from wattledger.grid.quota import Quotas
 from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, Span
 
 TOKEN_VARIABLE = "WATTLEDGER_GRID_TOKEN"
@@ -41,11 +42,11 @@ class ElectricityMaps:
     refresh_seconds: float = 900
     max_range_seconds: float = 9 * DAY_SECONDS
 
-    def __init__(self, config: ProviderConfig, clock: Clock) -> None:
+    def __init__(self, config: ProviderConfig, quotas: Quotas) -> None:
         self.basis: str = config.basis or "lifecycle"
         self._token_file = config.token_file
         # A free key allows 50 requests an hour.
-        self._api = Api(config, "https://api.electricitymaps.com", per_hour=40, burst=10, clock=clock)
+        self._api = Api(config, "https://api.electricitymaps.com", per_hour=40, burst=10, quotas=quotas)
         self._prefix = "" if re.search(r"/v\d+/?$", config.url or "") else "/v4"
         self._latest_only_until = 0.0
         try:

@@ -5,8 +5,9 @@ from itertools import pairwise, zip_longest
 from msgspec import Struct
 
 from wattledger.config.grid import ProviderConfig
-from wattledger.grid.api import Api, Clock, utc_text
+from wattledger.grid.api import Api, utc_text
 from wattledger.grid.provider import Grams
+from wattledger.grid.quota import Quotas
 from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, Span
 
 # The endpoint is undocumented. Others found these to give measured values in September 2026; Ireland did not.
@@ -28,9 +29,9 @@ class EnergyCharts:
     refresh_seconds: float = 900
     max_range_seconds: float = 31 * DAY_SECONDS
 
-    def __init__(self, config: ProviderConfig, clock: Clock) -> None:
+    def __init__(self, config: ProviderConfig, quotas: Quotas) -> None:
         # It allows two requests a minute, in bursts of four.
-        self._api = Api(config, "https://api.energy-charts.info", per_hour=100, burst=4, clock=clock)
+        self._api = Api(config, "https://api.energy-charts.info", per_hour=100, burst=4, quotas=quotas)
 
     def covers(self, zone: str) -> bool:
         return zone in _COUNTRIES.split()

@@ -8,8 +8,8 @@ from functools import partial
 
 from msgspec import Struct
 
-from wattledger.grid.api import Clock
 from wattledger.grid.provider import Provider, ProviderError, TooSoon
+from wattledger.grid.quota import Clock
 from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, Span, Timeline
 from wattledger.records import Health
 

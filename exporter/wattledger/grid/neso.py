@@ -5,8 +5,9 @@ from datetime import datetime
 from msgspec import Struct, field
 
 from wattledger.config.grid import ProviderConfig
-from wattledger.grid.api import Api, Clock, utc_text
+from wattledger.grid.api import Api, utc_text
 from wattledger.grid.provider import Grams, ProviderError
+from wattledger.grid.quota import Quotas
 from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, Span
 
 
@@ -32,8 +33,8 @@ class Neso:
     refresh_seconds: float = 600
     max_range_seconds: float = 13 * DAY_SECONDS
 
-    def __init__(self, config: ProviderConfig, clock: Clock) -> None:
-        self._api = Api(config, "https://api.carbonintensity.org.uk", per_hour=120, burst=10, clock=clock)
+    def __init__(self, config: ProviderConfig, quotas: Quotas) -> None:
+        self._api = Api(config, "https://api.carbonintensity.org.uk", per_hour=120, burst=10, quotas=quotas)
 
     def covers(self, zone: str) -> bool:
         return zone == "GB"

@@ -5,28 +5,28 @@ from collections.abc import Callable
 from wattledger.config import Config
 from wattledger.config.grid import ProviderConfig
 from wattledger.errors import UserError
-from wattledger.grid.api import Clock
 from wattledger.grid.csv_timeline import CsvTimeline
 from wattledger.grid.electricitymaps import ElectricityMaps
 from wattledger.grid.energycharts import EnergyCharts
 from wattledger.grid.feed import Feed
 from wattledger.grid.neso import Neso
 from wattledger.grid.provider import Provider
+from wattledger.grid.quota import Quotas
 from wattledger.grid.yearly import find_zone, tariff
 
-_REMOTE: dict[str, Callable[[ProviderConfig, Clock], Provider]] = {
+_REMOTE: dict[str, Callable[[ProviderConfig, Quotas], Provider]] = {
     "electricitymaps": ElectricityMaps,
     "neso": Neso,
     "energycharts": EnergyCharts,
 }
 
 
-def open_feeds(config: Config, clock: Clock) -> list[Feed]:
+def open_feeds(config: Config, quotas: Quotas) -> list[Feed]:
     """Contacts nobody. A zone belongs to the first feed that serves it."""
     grid, site = config.grid, tariff(config).grid_zone
     feeds: list[Feed] = []
     for settings in (*grid.more_providers, *([grid] if grid.provider else [])):
-        provider = _provider(settings, config.timezone, clock)
+        provider = _provider(settings, config.timezone, quotas)
         zones = [find_zone(zone, "grid: zones").code for zone in settings.zones]
         if taken := [zone for zone in zones if any(feed.serves(zone) for feed in feeds)]:
             raise UserError(f"grid: zone {taken[0]} is listed under two providers")
@@ -36,14 +36,14 @@ def open_feeds(config: Config, clock: Clock) -> list[Feed]:
             zones += [zone for zone in implied if not any(feed.serves(zone) for feed in feeds)]
         if missing := [zone for zone in zones if not provider.covers(zone)]:
             raise UserError(f"grid: provider {provider.name} has no figures for zone {missing[0]}")
-        feeds.append(Feed(provider, zones, takes_more and not settings.zones, clock))
+        feeds.append(Feed(provider, zones, takes_more and not settings.zones, quotas.clock))
     return feeds
 
 
-def _provider(settings: ProviderConfig, timezone: str, clock: Clock) -> Provider:
+def _provider(settings: ProviderConfig, timezone: str, quotas: Quotas) -> Provider:
     if settings.provider == "csv":
         return CsvTimeline(settings, timezone)
-    return _REMOTE[str(settings.provider)](settings, clock)
+    return _REMOTE[str(settings.provider)](settings, quotas)
 
 
 def _implied_zones(provider: Provider, site: str) -> tuple[list[str], bool]:

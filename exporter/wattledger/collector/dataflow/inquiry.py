@@ -17,6 +17,7 @@ from wattledger.config import Config
 from wattledger.config.dataflow import PROJECT_PATTERN
 from wattledger.errors import UserError
 from wattledger.grid.providers import open_feeds
+from wattledger.grid.quota import Quotas
 from wattledger.host import Clock
 
 
@@ -24,7 +25,7 @@ class Inquiry:
     def __init__(self, config: Config, clock: Clock, detailed: bool) -> None:
         self._config, self._detailed = config, detailed
         self._now = int(clock.unix()) // MINUTE_SECONDS * MINUTE_SECONDS
-        self._prices = Prices(config, open_feeds(config, clock.unix), time.sleep)
+        self._prices = Prices(config, open_feeds(config, Quotas(clock.unix)), time.sleep)
         self._names = Names(config)
         self._found: dict[str, Footprint] = {}
 
