@@ -25,17 +25,18 @@ def _largest(title: str, label: str) -> bargauge.Panel:
 
 
 def _table() -> table.Panel:
-    whole = so_far("kwh|opening_kwh", JOBS, RUN)
+    seconds, whole = (so_far(f"{unit}|opening_{unit}", JOBS, RUN) for unit in ("seconds", "kwh"))
     return rows(
         About(
             "Jobs",
-            "What was booked to each job in the range, over all its nodes. Whole job adds what it used "
-            "before the range, with any opening balance. Energy that no job used is listed by node.",
+            "What was booked to each job in the range, over all its nodes. Duration and Whole job also "
+            "count what came before the range, and any opening balance. Energy that no job used is listed "
+            "by node.",
             NOTHING_BOOKED,
         ),
         *job_columns("ID", "Team", "User", "Scheduler", "Cluster"),
         Column("Started", "started", p.DATE, width=120),
-        Column("Duration", BOOKS.total("seconds", RUN), p.ELAPSED, width=100),
+        Column("Duration", seconds, p.ELAPSED, width=100),
         Column("Energy", BOOKS.kwh(RUN), p.ENERGY, width=100),
         Column("Carbon", BOOKS.grams(RUN), p.JOB_CARBON, bar=True, width=250),
         totals.idle_column(BOOKS, RUN),

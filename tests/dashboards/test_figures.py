@@ -103,14 +103,15 @@ def test_a_range_that_cuts_a_job_shows_the_part_and_the_whole(past):
     total = past.fleet.total
     part, whole = total("kwh", *CUT, job_id=LLAMA), total("kwh", end=CUT[1], job_id=LLAMA)
     row = page(past, "jobs", *CUT).table("Jobs", "job_id")[LLAMA]
-    assert (row["Energy"], row["Whole job"], row["Duration"]) == approx((part, whole, 13 * HOUR))
+    assert (row["Energy"], row["Whole job"], row["Duration"]) == approx((part, whole, 30 * HOUR))
     assert row["Idle"] == approx(total("idle_kwh", *CUT, job_id=LLAMA))  # Grafana divides it by Energy.
     detail = page(past, "job", *CUT, job_id=LLAMA)
     assert detail.value("Energy in range") == approx(part)
     assert detail.value("Carbon in range") == approx(row["Carbon"])
     assert detail.value("Cost in range") == approx(part * PUE * PRICE)
     assert detail.value("Time in range") == 13 * HOUR
-    assert detail.table("Whole job", "job_id")[LLAMA]["Energy"] == approx(whole)
+    summary = detail.table("Whole job", "job_id")[LLAMA]
+    assert (summary["Energy"], summary["Duration"]) == approx((whole, row["Duration"]))
 
 
 def test_job_detail_draws_this_job_alone(past):
