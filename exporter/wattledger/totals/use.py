@@ -50,18 +50,25 @@ class Use(Struct, array_like=True, gc=False):
 def read_use(
     prometheus: Prometheus, book: Book, by: Sequence[str], matchers: str, start: int, end: int
 ) -> dict[Key, Use]:
-    total = f"sum by ({', '.join((*by, 'account', 'basis'))})"
+    total = _sum_by(by)
     found = prometheus.values(f"{total} {booked(book, _ACCOUNTS, end - start, matchers)}", end)
     # Only the job book has opening balances, and it is slow to read: ask it only if there has been a gap.
     if prometheus.values(f"last_over_time(team:wattledger_gap_kwh:increase1h[{end - start}s])", end):
         openings = booked("job", "opening_kwh", end - start, matchers)
         found += prometheus.values(f"{total} {openings} > {_LEAST_OPENING_KWH}", end)
-    uses: dict[Key, Use] = defaultdict(Use)
-    for series, amount in found:
-        uses[tuple(series.get(label, "") for label in by)].post(series, amount)
+    uses = _posted(found, by)
     for series, seconds in read_gaps(prometheus, by, matchers, start, end):
         uses[tuple(series.get(label, "") for label in by)].gap_seconds = seconds
     return dict(uses)
+
+
+def read_balances(
+    prometheus: Prometheus, by: Sequence[str], matchers: str, start: int, end: int
+) -> dict[Key, Use]:
+    """All that is in the books of the jobs that were on show between two moments."""
+    selector = f'account=~"{_ACCOUNTS}|opening_kwh", {matchers}'.removesuffix(", ")
+    latest = f"last_over_time(job:wattledger_booked:total{{{selector}}}[{end - start}s])"
+    return dict(_posted(prometheus.values(f"{_sum_by(by)} ({latest})", end), by))
 
 
 def read_gaps(
@@ -71,3 +78,14 @@ def read_gaps(
     # A millisecond less, since Prometheus 2 includes both ends of a range.
     gaps = f"job:wattledger_gap_seconds:increase{{{matchers}}}[{(end - start) * 1000 - 1}ms]"
     return prometheus.values(f"max by ({', '.join(by)}) (sum_over_time({gaps}))", end)
+
+
+def _sum_by(by: Sequence[str]) -> str:
+    return f"sum by ({', '.join((*by, 'account', 'basis'))})"
+
+
+def _posted(found: list[tuple[Labels, float]], by: Sequence[str]) -> dict[Key, Use]:
+    uses: dict[Key, Use] = defaultdict(Use)
+    for series, amount in found:
+        uses[tuple(series.get(label, "") for label in by)].post(series, amount)
+    return uses

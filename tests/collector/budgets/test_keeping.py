@@ -233,6 +233,37 @@ def test_use_outlives_faults_of_prometheus_and_only_a_hole_makes_it_partial(tmp_
 
 
 @pytest.mark.slow
+def test_a_job_begun_just_before_prometheus_is_emptied_counts_once(tmp_path):
+    emptied = START + 840
+    jobs = [
+        Job("old", START - 240, START + DAY, team="old"),
+        Job("adopted", emptied - 240, START + DAY, team="adopted"),
+        Job("young", emptied - 100, START + DAY, team="young"),
+        Job("ended", emptied - 100, emptied - 70, team="ended"),
+        Job("wide", emptied - 100, START + DAY, team="wide", nodes=("n1", "slow")),
+        Job("after", emptied + 10, START + DAY, team="after"),
+    ]
+    fleet = Fleet(jobs, START - 300, reachable=lambda node, at: node != "slow" or not 0 < at - emptied < 200)
+    budgets = [PHYSICS | {"team": "*"}, {"job_name": "train", "period": "day", "limit": "1 MWh"}]
+    with history(tmp_path, fleet) as past, keeper(tmp_path, past.url, budgets) as kept:
+        past.run(emptied)
+        kept.poll(past.now)
+        past.empty()
+        for minutes in (1, 1, 3, 12, 1):
+            kept.restart()
+            past.run(past.now + minutes * MINUTE)
+            scrape = kept.poll(past.now)
+    # Older jobs lack the minute between the two sets of books.
+    lost = {"old": MINUTE, "adopted": MINUTE}
+    spans = {job.team: (START - 1, past.now - 1 - lost.get(job.team, 0)) for job in jobs}
+    assert {team: figure(scrape, "used_grams", team=team) for team in spans} == approx(
+        {team: fleet.grams(*span, team=team) for team, span in spans.items()}
+    )
+    kwh = sum(fleet.kwh(*span, team=team) for team, span in spans.items())
+    assert figure(scrape, "used_kwh", job_name="train") == approx(kwh)
+
+
+@pytest.mark.slow
 def test_a_collector_that_was_away_past_retention_counts_what_is_left_once(tmp_path):
     fleet = Fleet([Job("1", SOON + MINUTE, START + 9 * DAY)], start=SOON, scrape_seconds=HOUR)
     with history(tmp_path, fleet, interval=HOUR) as past, keeper(tmp_path, past.url, [PHYSICS]) as kept:

@@ -3,9 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime, tzinfo
+from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from wattledger.collector.budgets.young import JOB, YOUNG_SECONDS, Young, compared, read_young
 from wattledger.totals.client import Prometheus, matchers
 from wattledger.totals.coverage import SLOT_SECONDS, stretches
 from wattledger.totals.periods import DAY, HOUR
@@ -21,12 +24,18 @@ class Source(Struct, frozen=True, array_like=True):
     by: tuple[str, ...]
     job_name: str | None
 
+    @property
+    def selection(self) -> str:
+        return matchers({"job_name": self.job_name} if self.job_name else {})
+
 
 class Span(Struct, array_like=True):
     start: int
     end: int
     known: bool
     uses: list[tuple[Key, Use]] = []
+    young: list[Young] = []
+    """At its end. Kept while it is the newest span, or new books are still opening after it."""
 
 
 class Window(Struct):
@@ -72,6 +81,9 @@ class Tally(Struct):
         self.settled = max(self.settled, max(final, default=0))
         kept = (span for span in self.spans if span.end > self.through - _KEEP_SECONDS)
         self.spans = _coarsened(kept, self.settled, zone)
+        for index, (span, after) in enumerate(pairwise(self.spans)):
+            if span.young:
+                self.spans[index] = self._without_repeats(prometheus, span, after)
 
     def between(self, start: int, end: int) -> Window:
         window = Window(defaultdict(Use))
@@ -86,18 +98,40 @@ class Tally(Struct):
         return window
 
     def _read(self, prometheus: Prometheus, start: int, end: int, now: int, zone: tzinfo) -> list[Span]:
-        name = self.source.job_name
+        name, selection = self.source.job_name, self.source.selection
         by = (*self.source.by, "scheduler", "cluster")
-        selection = matchers({"job_name": name} if name else {})
         spans = _coarsened((Span(*stretch) for stretch in stretches(prometheus, start, end)), now, zone)
         for span in spans:
             if span.known:
                 uses = read_use(prometheus, "job" if name else "group", by, selection, span.start, span.end)
-                for (*_, scheduler, cluster), use in uses.items():
-                    if scheduler == "dataflow" or cluster == _DEMO_CLUSTER:
-                        use.modelled_kwh = 0  # It can only be modelled: there is nothing to warn of.
-                span.uses = _summed((key[:-2], use) for key, use in uses.items())
+                span.uses = _summed((key[:-2], _counted(key, use)) for key, use in uses.items())
+                if span.end == now:
+                    young = read_young(prometheus, self.source.by, selection, now)
+                    span.young = [Young(key, _counted(key, use)) for key, use in young.items()]
         return spans
+
+    def _without_repeats(self, prometheus: Prometheus, span: Span, after: Span) -> Span:
+        """Takes out what books that opened just after it have booked again."""
+        if after.known or after.end - span.end > YOUNG_SECONDS:
+            return replace(span, young=[])
+        if after.end == self.through:
+            return span
+        # Nodes turn up one by one in the new books, so the comparison is repeated for a while.
+        last = after.end + SLOT_SECONDS
+        source, moment = self.source, min(self.through, last)
+        young = compared(span.young, prometheus, source.by, source.selection, after.end, moment)
+        changes: dict[Key, Use] = defaultdict(Use)
+        for before, job in zip(span.young, young, strict=True):
+            changes[job.key[: -len(JOB)]].add(job.use, before.repeated - job.repeated)
+        return replace(
+            span, uses=_summed([*span.uses, *changes.items()]), young=young if moment < last else []
+        )
+
+
+def _counted(key: Key, use: Use) -> Use:
+    *_, scheduler, cluster = key
+    # These can only be modelled: there is nothing to warn of.
+    return replace(use, modelled_kwh=0) if scheduler == "dataflow" or cluster == _DEMO_CLUSTER else use
 
 
 def _coarsened(spans: Iterable[Span], now: int, zone: tzinfo) -> list[Span]:
@@ -115,7 +149,7 @@ def _coarsened(spans: Iterable[Span], now: int, zone: tzinfo) -> list[Span]:
     for span in spans:
         if joined and together(joined[-1], span):
             before = joined.pop()
-            joined.append(Span(before.start, span.end, span.known, _summed([*before.uses, *span.uses])))
+            joined.append(replace(span, start=before.start, uses=_summed([*before.uses, *span.uses])))
         else:
             joined.append(span)
     return joined
