@@ -38,10 +38,12 @@ def _with_no_prometheus(settings):
     return {"prometheus": {"url": f"http://127.0.0.1:{free_port()}"}} | settings
 
 
-def context(settings, clock, state_dir=None):
-    """The process counts as scraped all the time."""
+def context(settings, clock, state_dir=None, scrapes=2):
+    """The process counts as read all the time, and `scrapes` times by Prometheus."""
     config = msgspec.convert(_with_no_prometheus(settings), Config)
-    return Context(config, state_dir, 60, clock, open_feeds(config, Quotas(clock.unix)), clock.unix)
+    return Context(
+        config, state_dir, 60, clock, open_feeds(config, Quotas(clock.unix)), clock.unix, lambda: scrapes
+    )
 
 
 def scraped(step):

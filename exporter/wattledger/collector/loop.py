@@ -23,6 +23,8 @@ class Context(Struct, frozen=True):
     feeds: Sequence[Feed]
     scraped_seconds: Callable[[], float]
     """For how long this process has been scraped so far."""
+    scrapes: Callable[[], int]
+    """How often, counting only Prometheus and its like."""
 
 
 class Step(Struct, frozen=True):
@@ -32,6 +34,8 @@ class Step(Struct, frozen=True):
     families: Sequence[Family] = ()
     health: Sequence[Health] = ()
     sections: Sequence[Html] = ()
+    draft: bool = False
+    """The families may yet be taken back, so only people get them."""
 
 
 class Loop(Protocol):

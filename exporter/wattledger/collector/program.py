@@ -15,6 +15,7 @@ from wattledger.collector.dataflow import loop as dataflow
 from wattledger.collector.loop import Context, Loop, Step
 from wattledger.collector.metrics import RELOAD_SUCCESSFUL
 from wattledger.collector.runner import Runner
+from wattledger.collector.site import DraftSite
 from wattledger.config import Config, load_config
 from wattledger.config.prometheus import with_url
 from wattledger.errors import UserError
@@ -29,7 +30,6 @@ from wattledger.serve.metrics import health_family
 from wattledger.serve.security import Security
 from wattledger.serve.server import Server
 from wattledger.serve.service import Signals, notify_systemd, start_logging
-from wattledger.serve.site import Site
 
 # Each gives the loops that the config asks for, if any.
 MAKERS: tuple[Callable[[Context], Sequence[Loop]], ...] = (
@@ -48,7 +48,7 @@ class Collector:
     def __init__(
         self, read_config: Callable[[], Config], state_dir: Path, interval: float, clock: Clock
     ) -> None:
-        self.site = Site(clock, stale_seconds=120)
+        self.site = DraftSite(clock, stale_seconds=120)
         self._state_dir, self._interval, self._clock = state_dir, interval, clock
         self._read_config = read_config
         self._lock = threading.Lock()
@@ -101,12 +101,25 @@ class Collector:
             health = [health for runner in self._runners.values() for health in runner.health()]
             fault = self._reload_fault
             self._health_log.update(health)
-            self.site.publish(lambda: _families(steps, health, fault), lambda: _page(steps, health, fault))
+            final = [step for step in steps if not step.draft]
+            self.site.publish(
+                lambda: _families(steps, health, fault),
+                lambda: _page(steps, health, fault),
+                (lambda: _families(final, health, fault)) if len(final) < len(steps) else None,
+            )
 
     def _prepare(self) -> tuple[Context, list[Loop]]:
         config = self._read_config()
         feeds = open_feeds(config, self._quotas)
-        context = Context(config, self._state_dir, self._interval, self._clock, feeds, self._scraped_so_far)
+        context = Context(
+            config,
+            self._state_dir,
+            self._interval,
+            self._clock,
+            feeds,
+            self._scraped_so_far,
+            lambda: self.site.scrapes,
+        )
         return context, [loop for make in MAKERS for loop in make(context)]
 
     def _scraped_so_far(self) -> float:

@@ -20,6 +20,15 @@ _CONNECT_SECONDS = 10
 _WHOLE_ANSWERS = {"partial_response": "false", "deny_partial_response": "1"}
 
 
+class NoServerError(UserError):
+    def __init__(self, url: str, local: bool) -> None:
+        super().__init__(
+            f"Nothing answers at {url}. Give Prometheus's address with --prometheus.url."
+            " `wattledger up` prints it, and keeps it in the file prometheus.url in its state directory."
+        )
+        self.local = local
+
+
 class Series(Struct, gc=False):
     metric: Labels
     value: tuple[float, float] = (0, 0)
@@ -50,7 +59,8 @@ class Prometheus:
         self._config = config
         self.url = (config.url if "://" in config.url else f"http://{config.url}").rstrip("/")
         self._session = requests.Session()
-        self._session.trust_env = urlsplit(self.url).hostname not in ("127.0.0.1", "localhost", "::1")
+        self._local = urlsplit(self.url).hostname in ("127.0.0.1", "localhost", "::1")
+        self._session.trust_env = not self._local
         if config.ca_file and not Path(config.ca_file).is_file():
             raise UserError(f"prometheus.ca_file: there is no file {config.ca_file}")
         if config.tenant:
@@ -107,10 +117,7 @@ class Prometheus:
                 f"{self.url} took over {seconds:g} s. Ask for less, or raise prometheus.timeout_seconds."
             ) from None
         except (OSError, ValueError):
-            raise UserError(
-                f"Nothing answers at {self.url}. Give Prometheus's address with --prometheus.url."
-                " `wattledger up` prints it, and keeps it in the file prometheus.url in its state directory."
-            ) from None
+            raise NoServerError(self.url, self._local) from None
 
     def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         """Secrets are read for each request, since they get rotated."""

@@ -4,10 +4,12 @@ from functools import partial
 import grpc
 import pytest
 
+from tests.support.budgeting import recording_server
 from tests.support.cloud_monitoring import PARTIAL, Worker, cloud_monitoring
 from tests.support.collector import NOON, CalendarClock, context, scraped
 from tests.support.dataflow import JOB_ID, autoscaling, footprint, n2_standard_4_watts
 from tests.support.grid_providers import TOKEN, intensity, providers
+from tests.support.programs import free_port
 from tests.support.prometheus import prometheus
 from wattledger.collector.dataflow.loop import DataflowLoop
 from wattledger.collector.dataflow.monitoring import Monitoring
@@ -23,12 +25,12 @@ class Site:
         self.joules = {}
         """The highest value of each epoch's counters, as the rules would see them."""
 
-    def start(self, projects=("alpha",), dataflow=None, **settings):
+    def start(self, projects=("alpha",), dataflow=None, scrapes=2, **settings):
         if self.loop:
             self.loop.close()
         settings["dataflow"] = {"projects": projects, **(dataflow or {})}
         monitoring = Monitoring(self.google.endpoint, self.clock.sleep)
-        self.loop = DataflowLoop(context(settings, self.clock, self._state_dir), monitoring)
+        self.loop = DataflowLoop(context(settings, self.clock, self._state_dir, scrapes), monitoring)
         self.loop.step()
         return self.poll()
 
@@ -37,10 +39,16 @@ class Site:
         while not (step := self.loop.step()).pause_seconds:
             pass
         self.step, self.metrics = step, scraped(step)
-        for epoch in {sample.labels["epoch"] for sample in self.metrics.select(ENERGY)}:
+        for epoch in {sample.labels["epoch"] for sample in self.metrics.select(ENERGY) if not step.draft}:
             assert self.metrics.total(ENERGY, epoch=epoch) >= self.joules.get(epoch, 0)
             self.joules[epoch] = self.metrics.total(ENERGY, epoch=epoch)
         return self.metrics
+
+    def lose_state(self):
+        self.loop.close()
+        self.loop = None
+        for path in self._state_dir.glob("dataflow.*"):
+            path.unlink()
 
     @property
     def kwh(self):
@@ -213,13 +221,16 @@ def test_damaged_books_do_not_book_the_last_day_again(site, tmp_path):
     site.loop.close()
     site.loop = None
     (tmp_path / "dataflow.db").write_bytes(b"x" * 5000)
+    site.google.denied.add("alpha")
+    site.start()
+    site.google.denied.clear()
     site.start()
     site.poll(after=300)
     assert site.kwh == kwh
 
 
-@pytest.mark.parametrize("added", [{}, {"project": "the-scrapes-own"}])
-def test_with_its_state_lost_it_goes_on_from_what_prometheus_saw(site, tmp_path, added):
+@pytest.mark.parametrize(("added", "away_hours"), [({}, 30), ({"project": "the-scrapes-own"}, 0)])
+def test_with_its_state_lost_it_goes_on_from_what_prometheus_saw(site, tmp_path, added, away_hours):
     jobs = {
         "ended": [Worker(NOON - 5 * HOUR, NOON - 4 * HOUR)],
         "just-ended": [Worker(NOON - HOUR, NOON - 600)],
@@ -239,11 +250,13 @@ def test_with_its_state_lost_it_goes_on_from_what_prometheus_saw(site, tmp_path,
             )
             for sample in site.start(prometheus={"url": server.url}).select(name)
         )
-        site.loop.close()
-        site.loop = None
-        for path in tmp_path.glob("dataflow.db*"):
-            path.unlink()
+        site.lose_state()
         site.clock.sleep(1800)
+        if away_hours:
+            nowhere = {"url": f"127.0.0.1:{free_port()}"}
+            site.start(prometheus=nowhere, scrapes=0)
+            site.clock.sleep(away_hours * HOUR)
+            assert site.start(prometheus=nowhere, scrapes=1).select(ENERGY)
         metrics = site.start(prometheus={"url": server.url})
     assert not metrics.select("wattledger_dataflow_unbooked_vcpu_seconds")
     site.poll(after=2 * HOUR)
@@ -255,7 +268,31 @@ def test_a_prometheus_that_never_answers_does_not_prevent_the_look_back(site, mo
     workers = [Worker(NOON - 5 * HOUR, NOON - 4 * HOUR)]
     site.google.add_job(JOB_ID, workers)
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        site.start(prometheus={"url": f"127.0.0.1:{silent.getsockname()[1]}"})
+        metrics = site.start(prometheus={"url": f"127.0.0.1:{silent.getsockname()[1]}"})
+    assert metrics.total(ENERGY) / 3.6e6 == pytest.approx(footprint(workers)[0])
+
+
+def test_a_prometheus_that_scrapes_but_does_not_answer_gets_the_look_back_after_ten_minutes(site):
+    workers = [Worker(NOON - 5 * HOUR, NOON - 4 * HOUR)]
+    site.google.add_job(JOB_ID, workers)
+    with recording_server(503) as (url, _):
+        site.start(prometheus={"url": url})
+        site.poll(after=599)
+        assert site.kwh == 0
+        metrics = site.poll(after=1)
+    assert site.kwh == pytest.approx(footprint(workers)[0])
+    # To the rules it is new, and it stays for as long as any finished job.
+    assert metrics.total("wattledger_job_start_time_seconds") == site.clock.unix()
+    assert site.poll(after=600).select(ENERGY)
+
+
+def test_a_prometheus_that_turns_out_to_hold_nothing_gets_the_look_back(site):
+    workers = [Worker(NOON - 23 * HOUR, NOON - 22 * HOUR)]
+    site.google.add_job(JOB_ID, workers)
+    site.start(scrapes=0)
+    site.clock.sleep(5 * HOUR)
+    with recording_server(reply=b'{"status": "success", "data": {"result": []}}') as (url, _):
+        site.start(scrapes=0, prometheus={"url": url})
     assert site.kwh == pytest.approx(footprint(workers)[0])
 
 

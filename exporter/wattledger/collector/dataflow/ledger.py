@@ -40,6 +40,8 @@ class Marks(Struct):
     jobs: dict[str, JobMark] = {}
     resumed: dict[str, int] = {}
     """By job: how far it was booked before the state was lost."""
+    draft_since: int = 0
+    """Set while these books may repeat what Prometheus has from a lost state."""
 
 
 class Ledger:
@@ -49,13 +51,12 @@ class Ledger:
         self.marks = msgspec.json.decode(books.marks, type=Marks) if books.marks else Marks()
         self._lookback_seconds = round(config.dataflow.lookback_hours * 60) * MINUTE_SECONDS
         # Books that were damaged have lost their marks, and looking back would count those hours twice.
-        self._forgot = not books.marks and bool(books.statement.gap_seconds)
+        self._forgot = not self.marks.read_through and bool(books.statement.gap_seconds)
 
     def resume(self, project: str, booked: Mapping[str, int]) -> None:
         """Go on from what `booked` gave in an earlier life."""
-        if "" in booked:
-            self.marks.read_through[project] = booked[""]
-            self.marks.resumed |= {job_id: through for job_id, through in booked.items() if job_id}
+        self.marks.read_through[project] = booked[""]
+        self.marks.resumed |= {job_id: through for job_id, through in booked.items() if job_id}
 
     def booked(self, project: str) -> dict[str, int]:
         """How far the project is read, under "", and each job that the next poll could meet again."""

@@ -15,7 +15,7 @@ from wattledger.collector.dataflow.ledger import NODE_PREFIX, JobMark, Ledger
 from wattledger.collector.dataflow.monitoring import Monitoring, MonitoringError
 from wattledger.collector.dataflow.prices import Prices
 from wattledger.collector.dataflow.reader import read_traces
-from wattledger.collector.dataflow.resume import booked_times
+from wattledger.collector.dataflow.resume import Resumer
 from wattledger.collector.dataflow.usage import MINUTE_SECONDS, Minute
 from wattledger.collector.loop import Context, Loop, Step
 from wattledger.records import UJ_PER_KWH, Health, JobLine, Statement, Tariff
@@ -26,6 +26,8 @@ from wattledger.serve.metrics import BookFamilies, job_labels, tariff_families
 FIRST_RETRY_SECONDS = 5
 MAX_RETRY_SECONDS = 900
 _TICK_SECONDS = 30
+_DRAFT_TICK_SECONDS = 5
+_DRAFT = "Prometheus gets these jobs once it has said which it holds, or has proved to be out of reach."
 _JOBS_ON_PAGE = 50
 
 
@@ -56,26 +58,46 @@ class DataflowLoop:
         """Polls one project at most, so that each is published before the next is waited for."""
         context, clock = self._context, self._context.clock
         if not self._ledger:
-            books = Books(context.state_dir / "dataflow.db", {}, self._config.max_jobs, clock)
-            self._ledger = Ledger(books, self._config, self._prices)
+            self._ledger = self._open()
             self._scraped_seconds = context.scraped_seconds()
-            return self._shown(self._ledger, books.statement)
+            return self._shown(self._ledger, self._ledger.books.statement)
+        was_draft = self._ledger.marks.draft_since
+        found = self._resumer.look_up(self._ledger.marks)
+        if found and was_draft:
+            self._discard(self._ledger)
+            self._ledger = self._open()
+        for project, booked in found.items():
+            self._ledger.resume(project, booked)
         project, state = min(self._projects.items(), key=lambda item: item[1].due)
         if state.due <= clock.now().uptime:
             self._poll(self._ledger, project, state)
         before, self._scraped_seconds = self._scraped_seconds, context.scraped_seconds()
-        return self._shown(self._ledger, self._ledger.commit(self._scraped_seconds - before))
+        return self._shown(
+            self._ledger, self._ledger.commit(0 if was_draft else self._scraped_seconds - before)
+        )
 
     def close(self) -> None:
         self._monitoring.close()
         if self._ledger:
             self._ledger.books.close()
 
+    def _open(self) -> Ledger:
+        self._resumer = Resumer(self._context)
+        books = Books(self._context.state_dir / "dataflow.db", {}, self._config.max_jobs, self._context.clock)
+        return Ledger(books, self._config, self._prices)
+
+    def _discard(self, draft: Ledger) -> None:
+        self._ledger = None
+        draft.books.close()
+        # The lock file first: with it left behind, the missing database would pass for damage.
+        for name in ("dataflow.lock", "dataflow.db-wal", "dataflow.db"):
+            (self._context.state_dir / name).unlink(missing_ok=True)
+        for state in self._projects.values():
+            state.due = 0
+
     def _poll(self, ledger: Ledger, project: str, state: _Project) -> None:
         settings, clock, source = self._config.dataflow, self._context.clock, f"dataflow/{project}"
         settled = int(clock.unix() - settings.delay_seconds) // MINUTE_SECONDS * MINUTE_SECONDS
-        if project not in ledger.marks.read_through:
-            ledger.resume(project, booked_times(self._config, project, int(clock.unix())))
         start, end = ledger.window(project, settled)
         read_before, pause = self._monitoring.series_read, state.retry_seconds
         state.retry_seconds = min(2 * pause, MAX_RETRY_SECONDS)
@@ -108,8 +130,10 @@ class DataflowLoop:
             *self._gauges(ledger, jobs),
         ]
         pause = min(state.due for state in self._projects.values()) - clock.now().uptime
-        pause = max(0, min(pause, self._context.interval, _TICK_SECONDS))
-        return Step(pause, families, list(self._health(ledger)), [self._section(ledger, jobs, tariffs)])
+        draft = bool(ledger.marks.draft_since)
+        pause = max(0, min(pause, self._context.interval, _DRAFT_TICK_SECONDS if draft else _TICK_SECONDS))
+        sections = [self._section(ledger, jobs, tariffs), *[page.notice(_DRAFT)] * draft]
+        return Step(pause, families, list(self._health(ledger)), sections, draft)
 
     def _gauges(self, ledger: Ledger, jobs: tuple[JobLine, ...]) -> list[Family]:
         samples: dict[Metric, list[Sample]] = defaultdict(list)
