@@ -109,6 +109,8 @@ if [[ $start ]] && ! { systemctl daemon-reload && systemctl restart "${units[@]}
   journalctl --no-pager --lines 10 --output cat "${units[@]/#/--unit=}" >&2
   fail "a service did not start; its log is above"
 fi
-# With --no-start, the old version may still be running.
-[[ ! $start ]] || find /opt/wattledger -maxdepth 1 -name 'release.*' ! -path "$release" -exec rm -rf {} +
+# An old version stays while something runs it: a long `wattledger run`, or a service after --no-start.
+for old in /opt/wattledger/release.*; do
+  [[ $old == "$release" ]] || grep -qsF "$old/bin/python" /proc/[0-9]*/cmdline || rm -rf "$old"
+done
 echo "Installed ${units[*]}, with settings in /etc/wattledger. Check with: systemctl status 'wattledger-*'"

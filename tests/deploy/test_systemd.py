@@ -204,6 +204,20 @@ def test_a_wrong_upgrade_changes_nothing(server):
 
 
 @pytest.mark.root
+def test_a_command_that_is_being_measured_outlives_an_upgrade(server):
+    """`run` imports more of itself once it finds a process left behind."""
+    work = "sleep 900 & touch /run/begun; until [ -e /run/upgraded ]; do sleep 0.1; done"
+    unit = ("systemd-run", "--unit=measured", "--remain-after-exit")
+    server.run(*unit, "/usr/local/bin/wattledger", "run", "--", "sh", "-c", work)
+    wait_for(server.path("/run/begun").exists)
+    assert (output := server.install()).endswith("\n0\n"), output
+    server.path("/run/upgraded").touch()
+    wait_for(lambda: server.show("SubState", "measured") != "running")
+    assert server.show("Result", "measured") == "success", server.run("journalctl", "--unit=measured")
+    server.run("systemctl", "stop", "measured")
+
+
+@pytest.mark.root
 def test_uninstalling_and_installing_again_keeps_the_books_and_the_settings(server):
     config = server.path("/etc/wattledger/config.yml")
     config.write_text(config.read_text() + "pue: 1.3  # ours\n")
