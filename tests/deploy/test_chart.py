@@ -77,6 +77,34 @@ def test_the_config_arrives_as_written(tmp_path):
     )
 
 
+def test_numbers_and_booleans_become_text_where_kubernetes_wants_it():
+    given, texts = {"big": 20270102, "on": True}, {"big": "20270102", "on": "true"}
+    values = {
+        "image": {"tag": 20270102},
+        "node": dict.fromkeys(["env", "podAnnotations", "nodeSelector"], given),
+        "collector": dict.fromkeys(["env", "serviceAccountAnnotations", "nodeSelector"], given),
+        "monitoring": dict.fromkeys(["labels", "dashboardLabels"], given),
+    }
+    objects = render(MONITORING, values=json.dumps(values))
+    maps = [
+        objects["DaemonSet"]["wattledger-node"]["spec"]["template"]["metadata"]["annotations"],
+        objects["ServiceAccount"]["wattledger-collector"]["metadata"]["annotations"],
+        objects["PodMonitor"]["wattledger"]["metadata"]["labels"],
+        objects["PrometheusRule"]["wattledger-ledger"]["metadata"]["labels"],
+        objects["ConfigMap"]["wattledger-dashboard-jobs"]["metadata"]["labels"],
+    ]
+    for spec, container in map(pod, (objects["DaemonSet"] | objects["Deployment"]).values()):
+        assert container["image"] == "localhost/wattledger:20270102"
+        maps += [spec["nodeSelector"], {entry["name"]: entry.get("value") for entry in container["env"]}]
+    assert [{key: found[key] for key in texts} for found in maps] == [texts] * 9
+
+
+def test_a_sites_own_relabelling_comes_after_the_one_that_names_the_job():
+    values = "monitoring: {endpoint: {relabelings: [{targetLabel: site, replacement: lab}]}}"
+    [endpoint] = render(MONITORING, values=values)["PodMonitor"]["wattledger"]["spec"]["podMetricsEndpoints"]
+    assert [step["targetLabel"] for step in endpoint["relabelings"]] == ["job", "site"]
+
+
 @pytest.mark.parametrize("platform", ["values.yaml", "values-gpu-operator.yaml", "values-gke.yaml"])
 def test_only_gkes_gpu_nodes_are_privileged_and_no_pod_takes_a_gpu(platform):
     objects = render(f"--values={CHART / platform}")

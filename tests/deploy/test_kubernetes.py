@@ -187,6 +187,7 @@ def test_the_plain_manifests_run_once_they_have_a_zone(cluster, tmp_path):
     read = cluster.scraper("node")
     wait_for(lambda: read().select(JOBS, job_name="wattledger-collector", grid_zone="world"), every=1)
     cluster.scraper("collector")().lint()
-    cluster.kubectl(
-        "delete clusterrolebinding,clusterrole,serviceaccount --selector=app.kubernetes.io/name=wattledger"
-    )
+    kinds = "daemonset,deployment,clusterrolebinding,clusterrole,serviceaccount"
+    cluster.kubectl(f"delete --selector=app.kubernetes.io/name=wattledger {kinds}")
+    assert not cluster.kubectl(f"get --output=name --selector=app.kubernetes.io/name=wattledger {kinds}")
+    assert cluster.kubectl("get pvc --output=name") == "persistentvolumeclaim/wattledger-collector\n"

@@ -16,9 +16,21 @@ labels:
   {{- include "wattledger.labels" $ | nindent 2 }}
 {{- end -}}
 
+{{/* Helm reads 1 and true as they look, and would print 20270102 as 2.0270102e+07. */}}
+{{- define "wattledger.text" -}}
+{{- kindIs "string" . | ternary . (toJson .) -}}
+{{- end -}}
+
+{{/* A map whose values Kubernetes takes only as text. */}}
+{{- define "wattledger.texts" -}}
+{{- $texts := dict -}}
+{{- range $key, $value := . }}{{ $_ := set $texts $key (include "wattledger.text" $value) }}{{ end -}}
+{{- toYaml $texts -}}
+{{- end -}}
+
 {{- define "wattledger.env" -}}
 {{- range $name, $value := . }}
-- {name: {{ quote $name }}, value: {{ quote $value }}}
+- {name: {{ quote $name }}, value: {{ include "wattledger.text" $value | quote }}}
 {{- end }}
 {{- end -}}
 
@@ -27,7 +39,7 @@ labels:
 {{- $ := first . -}}
 {{- $web := $.Values.web -}}
 name: {{ index . 1 }}
-image: {{ printf "%s:%v" $.Values.image.repository ($.Values.image.tag | default $.Chart.AppVersion) | quote }}
+image: {{ $.Values.image.tag | default $.Chart.AppVersion | include "wattledger.text" | print $.Values.image.repository ":" | quote }}
 imagePullPolicy: {{ $.Values.image.pullPolicy }}
 args:
   - {{ index . 1 }}

@@ -6,7 +6,8 @@ kind: ServiceAccount
 metadata:
   {{- include "wattledger.metadata" (list . "-collector") | nindent 2 }}
   {{- with $collector.serviceAccountAnnotations }}
-  annotations: {{ toJson . }}
+  annotations:
+    {{- include "wattledger.texts" . | nindent 4 }}
   {{- end }}
 automountServiceAccountToken: false
 ---
@@ -56,7 +57,7 @@ spec:
       imagePullSecrets: {{ toJson . }}
       {{- end }}
       nodeSelector:
-        {{- toYaml $collector.nodeSelector | nindent 8 }}
+        {{- include "wattledger.texts" $collector.nodeSelector | nindent 8 }}
       {{- with $collector.tolerations }}
       tolerations: {{ toJson . }}
       {{- end }}

@@ -5,15 +5,16 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   {{- include "wattledger.metadata" (list . "") | nindent 2 }}
-    {{- with $monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+    {{- with $monitoring.labels }}{{ include "wattledger.texts" . | nindent 4 }}{{ end }}
 spec:
   selector:
     matchLabels:
       {{- include "wattledger.labels" . | nindent 6 }}
   podMetricsEndpoints:
     {{- $job := dict "sourceLabels" (list "__meta_kubernetes_pod_container_name") "targetLabel" "job" "replacement" "wattledger-$1" }}
-    {{- $ours := dict "port" "metrics" "scheme" (eq .Values.web.scheme "http" | ternary "http" "https") "relabelings" (list $job) }}
-    {{- merge dict $monitoring.endpoint $ours | list | toYaml | nindent 4 }}
+    {{- $ours := dict "port" "metrics" "scheme" (eq .Values.web.scheme "http" | ternary "http" "https") }}
+    {{- $relabelings := prepend (($monitoring.endpoint).relabelings | default list) $job }}
+    {{- merge (dict "relabelings" $relabelings) $monitoring.endpoint $ours | list | toYaml | nindent 4 }}
 {{- end }}
 
 {{- if $monitoring.rules }}
@@ -23,7 +24,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   {{- include "wattledger.metadata" (list $ (base $path | trimSuffix ".rules.yml" | replace "_" "-" | print "-")) | nindent 2 }}
-    {{- with $monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+    {{- with $monitoring.labels }}{{ include "wattledger.texts" . | nindent 4 }}{{ end }}
 spec:
   {{- $.Files.Get $path | nindent 2 }}
 {{- end }}
@@ -36,7 +37,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "wattledger.metadata" (list $ (base $path | trimSuffix ".json" | replace "_" "-" | print "-dashboard-")) | nindent 2 }}
-    {{- with $monitoring.dashboardLabels }}{{ toYaml . | nindent 4 }}{{ end }}
+    {{- with $monitoring.dashboardLabels }}{{ include "wattledger.texts" . | nindent 4 }}{{ end }}
 data:
   {{- /* Grafana's sidecar writes the keys of all charts into one folder. */}}
   wattledger-{{ base $path }}: {{ $.Files.Get $path | fromJson | toJson | quote }}

@@ -32,7 +32,7 @@ spec:
         {{- include "wattledger.labels" $ | nindent 8 }}
         app.kubernetes.io/component: {{ $component }}
       annotations:
-        {{- merge (dict "checksum/config" (toYaml $.Values.config | sha256sum)) ($gpu.podAnnotations | default dict) $node.podAnnotations | toYaml | nindent 8 }}
+        {{- merge (dict "checksum/config" (toYaml $.Values.config | sha256sum)) ($gpu.podAnnotations | default dict) $node.podAnnotations | include "wattledger.texts" | nindent 8 }}
     spec:
       serviceAccountName: {{ include "wattledger.name" $ }}-node
       # NVML names a GPU's processes only to those who share their PID namespace.
@@ -48,7 +48,7 @@ spec:
       imagePullSecrets: {{ toJson . }}
       {{- end }}
       nodeSelector:
-        {{- toYaml $node.nodeSelector | nindent 8 }}
+        {{- include "wattledger.texts" $node.nodeSelector | nindent 8 }}
       tolerations:
         {{- toYaml $node.tolerations | nindent 8 }}
       {{- if $split.label }}
