@@ -91,7 +91,9 @@ services:
       # Otherwise it gossips on every interface.
       - --cluster.listen-address=
     volumes:
-      - ${ALERTMANAGER_CONFIG:-./generated/alertmanager.yml}:/etc/alertmanager/alertmanager.yml:ro
+      - <<: *config
+        source: ${ALERTMANAGER_CONFIG:-generated/alertmanager.yml}
+        target: /etc/alertmanager/alertmanager.yml
       - alertmanager:/alertmanager
 
   grafana:
@@ -101,6 +103,8 @@ services:
     env_file: generated/grafana.env
     environment:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?choose a password for the Grafana user admin}
+      # It encrypts the passwords and tokens that Grafana stores. The default one is public.
+      GF_SECURITY_SECRET_KEY: ${GRAFANA_SECRET_KEY:?choose a random key for Grafana, and keep it}
       GF_SERVER_HTTP_ADDR: 127.0.0.1
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /stack/dashboards/overview.json
     tmpfs: [/tmp]

@@ -13,6 +13,7 @@ from tests.support.prometheus import Prometheus
 from wattledger.stack import settings, up
 
 FOLDER = ROOT / "deploy/compose"
+SECRETS = {"GRAFANA_PASSWORD": "chosen", "GRAFANA_SECRET_KEY": "random"}
 
 
 def config(*overrides, **variables):
@@ -24,14 +25,23 @@ def config(*overrides, **variables):
 
 
 @pytest.mark.slow
-def test_there_is_no_default_password():
-    result = config()
-    assert result.returncode and "GRAFANA_PASSWORD" in result.stderr
+@pytest.mark.parametrize("secret", SECRETS)
+def test_no_secret_has_a_default(secret):
+    result = config(**SECRETS | {secret: ""})
+    assert result.returncode and secret in result.stderr
+
+
+@pytest.mark.slow
+def test_alertmanagers_config_can_be_a_file_beside_the_compose_file():
+    result = config(**SECRETS, ALERTMANAGER_CONFIG="alertmanager.yml")
+    assert result.returncode == 0, result.stderr
+    mount = json.loads(result.stdout)["services"]["alertmanager"]["volumes"][0]
+    assert (mount["type"], mount["source"]) == ("bind", str(FOLDER / "alertmanager.yml"))
 
 
 @pytest.mark.slow
 def test_every_service_is_pinned_confined_and_set_as_up_sets_it():
-    result = config("nvidia.yaml", "container-names.yaml", GRAFANA_PASSWORD="chosen")
+    result = config("nvidia.yaml", "container-names.yaml", **SECRETS)
     assert result.returncode == 0 and not result.stderr, result.stderr
     services = json.loads(result.stdout)["services"]
     for service in services.values():
@@ -51,7 +61,7 @@ def test_the_stack_comes_up_on_loopback_and_books_energy(image, tmp_path):
     """On Podman, with this machine's Prometheus and Alertmanager in place of their images, and no Grafana."""
     folder = shutil.copytree(FOLDER, tmp_path / "compose")
     (folder / "wattledger.yml").write_text("grid: {zone: DE}\n")
-    services = json.loads(config(GRAFANA_PASSWORD="chosen").stdout)["services"]
+    services = json.loads(config(**SECRETS).stdout)["services"]
     with bed("podman", tmp_path) as host:
         host.run("podman", "load", "--input", image)
         host.run("podman", "tag", "localhost/wattledger:0.1.0", "localhost/wattledger")
@@ -70,7 +80,7 @@ def test_the_stack_comes_up_on_loopback_and_books_energy(image, tmp_path):
             host.run(
                 *(need("docker-compose"), "--project-directory", folder, "up", "--detach", "--no-build"),
                 *("node", "collector", "prometheus", "alertmanager"),
-                env={"DOCKER_HOST": "unix:///run/engine.sock", "GRAFANA_PASSWORD": "chosen"},
+                env={"DOCKER_HOST": "unix:///run/engine.sock", **SECRETS},
             )
 
             def is_ready():
