@@ -1,3 +1,4 @@
+import math
 import socket
 from functools import partial
 
@@ -137,6 +138,19 @@ def test_series_that_come_later_than_they_should_are_waited_for(site, late):
     for _ in range(8):
         site.poll(after=300)
     assert (site.kwh, site.gauge("fallback_ratio")) == (pytest.approx(footprint(workers)[0]), 0)
+
+
+@pytest.mark.parametrize("reading", [None, -1.0, math.nan, math.inf])
+def test_a_missing_or_impossible_utilisation_takes_the_one_before_and_shifts_no_other(site, reading):
+    hole = NOON - 3000
+    site.google.add_job(JOB_ID, [Worker(NOON - HOUR, NOON - 1800, lambda end: (NOON - end) / HOUR)])
+    (stored,) = (stored for stored in site.google.series if stored.metric.endswith("cpu/utilization"))
+    loads = stored.points | {hole: stored.points[hole - 60]}
+    stored.points = {end: load for end, load in (loads | {hole: reading}).items() if load is not None}
+    site.start()
+    assert site.kwh == pytest.approx(
+        footprint([Worker(NOON - HOUR, NOON - 1800, lambda end: loads.get(end, 0))])[0]
+    )
 
 
 def test_job_level_figures_stand_in_for_missing_workers_and_say_so(site):

@@ -5,7 +5,7 @@ worker got, so a series with several takes the one that Boavizta assumes.
 """
 
 import re
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -96,14 +96,13 @@ class Machine(Struct, frozen=True, dict=True):
     def idle_watts(self) -> tuple[float, float]:
         return self.watts(0)
 
-    def watts(self, utilisation: float) -> tuple[float, float]:
-        """By Boavizta and by Cloud Carbon Footprint, without GPUs."""
+    def watts(self, *loads: float) -> tuple[float, float]:
+        """Of one machine at each utilisation, by Boavizta and by Cloud Carbon Footprint, without GPUs."""
         series, vcpus = self.series, self.reserved_vcpus
         sockets = vcpus / series.threads_per_socket
-        return (
-            boavizta.instance_watts(series.curve, sockets, self.memory_gb, series.dimm_gb, utilisation),
-            GENERATIONS[series.generation].watts(vcpus, utilisation),
-        )
+        curve = partial(boavizta.instance_watts, series.curve, sockets, self.memory_gb, series.dimm_gb)
+        line = GENERATIONS[series.generation]
+        return sum(map(curve, loads)), line.watts(vcpus * len(loads), sum(loads) / len(loads))
 
 
 def assumed(memory_gb_per_vcpu: float | None) -> Machine:

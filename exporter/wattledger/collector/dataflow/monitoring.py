@@ -161,9 +161,17 @@ def _labels(series: Any) -> dict[str, str]:
 
 
 def _add_points(series: Series, part: Any, start: int, end: int) -> None:
-    points = series.points
-    for point in part.points:
-        moment = point.interval.end_time.seconds
-        value = point.value.double_value or point.value.int64_value  # the member that is not set reads as 0
-        if start < moment <= end and 0 <= value < math.inf:
-            points[moment + -moment % MINUTE_SECONDS] = value
+    if not (points := list(part.points)):
+        return
+    # The member that is not set reads as 0.
+    values = [point.value.double_value or point.value.int64_value for point in points]
+    newest, oldest = points[0].interval.end_time.seconds, points[-1].interval.end_time.seconds
+    minutes = range(newest, oldest - 1, -MINUTE_SECONDS)
+    regular = len(minutes) == len(points) and start < oldest <= newest <= end and not newest % MINUTE_SECONDS
+    if regular and min(values) >= 0 and sum(values) < math.inf:
+        # As nearly always, no hole and nothing to refuse. Reading each point's time would double the cost.
+        series.points.update(zip(minutes, values, strict=True))
+        return
+    for point, value in zip(points, values, strict=True):
+        if start < (moment := point.interval.end_time.seconds) <= end and 0 <= value < math.inf:
+            series.points[moment + -moment % MINUTE_SECONDS] = value

@@ -52,6 +52,10 @@ class _Reading(Struct):
     """Of workers that were seen at all in that minute."""
     machine: Machine | None = None
 
+    def add(self, machine: Machine, end: int, part: float, loads: Sequence[float]) -> None:
+        self.minutes[end].add(machine, part, *loads)
+        self.present_vcpus[end] += machine.vcpus * len(loads)
+
     def shortfall(self) -> dict[int, float]:
         """By minute: the job's vCPUs that no worker's series accounts for."""
         short = {}
@@ -82,10 +86,13 @@ def read_traces(monitoring: Monitoring, project: str, start: int, end: int, job_
     for ids, first, last in _batches(jobs, start, end):
         utilisation = monitoring.read(project, _UTILISATION, first, last, ids)
         uptime = monitoring.read(project, _UPTIME, first, last, ids) if utilisation else []
-        seconds = {series.labels.get("instance_id"): series.points for series in uptime}
+        seconds = {series.labels.get("instance_id", ""): series.points for series in uptime}
+        workers: dict[str, list[Series]] = defaultdict(list)
         for series in utilisation:
             if (owner := series.labels.get("dataflow_job_id")) in ids and series.points:
-                _add_worker(jobs[owner], series, seconds.get(series.labels.get("instance_id"), {}))
+                workers[owner].append(series)
+        for owner, found in workers.items():
+            _add_workers(jobs[owner], found, seconds)
     for series in monitoring.read(project, _GPU_POWER, start, end):
         if job := jobs.get(series.labels.get("job_id", "")):
             job.trace.unmetered_gpus = False
@@ -148,21 +155,30 @@ def _batches(jobs: dict[str, _Reading], start: int, end: int) -> Iterator[tuple[
                 first, size = moment, 0
 
 
-def _add_worker(job: _Reading, series: Series, uptime: dict[int, float]) -> None:
-    trace, machine = job.trace, find_machine(series.labels.get("machine_type", ""))
-    trace.worker_region = series.labels.get("zone", "").rpartition("-")[0] or trace.worker_region
-    if not machine:
-        return  # the job-level figures will stand in for it
-    job.machine = machine
-    trace.machines.add(machine.name)
-    trace.unmetered_gpus |= machine.has_gpu
-    # A worker's first minute may have uptime but no utilisation yet.
-    utilisation = series.points[min(series.points)]
-    for moment in sorted(series.points.keys() | uptime.keys()):
-        utilisation = series.points.get(moment, utilisation)
-        part = uptime.get(moment, MINUTE_SECONDS) / MINUTE_SECONDS
-        job.minutes[moment].add(machine, part if part < 1 else 1.0, utilisation)
-        job.present_vcpus[moment] += machine.vcpus
+def _add_workers(job: _Reading, workers: Sequence[Series], uptimes: dict[str, dict[int, float]]) -> None:
+    trace = job.trace
+    # The utilisations of those that ran for a whole minute: adding them together is several times faster.
+    whole: dict[Machine, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for series in workers:
+        machine, points = find_machine(series.labels.get("machine_type", "")), series.points
+        trace.worker_region = series.labels.get("zone", "").rpartition("-")[0] or trace.worker_region
+        if not machine:
+            continue  # the job-level figures will stand in for it
+        job.machine, by_minute = machine, whole[machine]
+        uptime = uptimes.get(series.labels.get("instance_id", ""), {})
+        # A worker's first minute may have uptime but no utilisation yet.
+        utilisation = points[min(points)]
+        for moment in sorted(points.keys() | uptime.keys()):
+            utilisation = points.get(moment, utilisation)
+            if (seconds := uptime.get(moment, MINUTE_SECONDS)) >= MINUTE_SECONDS:
+                by_minute[moment].append(utilisation)
+            else:
+                job.add(machine, moment, seconds / MINUTE_SECONDS, [utilisation])
+    for machine, by_minute in whole.items():
+        trace.machines.add(machine.name)
+        trace.unmetered_gpus |= machine.has_gpu
+        for moment, loads in by_minute.items():
+            job.add(machine, moment, 1, loads)
 
 
 def _fall_back(

@@ -24,17 +24,19 @@ class Minute(Struct, gc=False):
     ccf_idle_watts: float = 0.0
     gpu_watts: float = 0.0
 
-    def add(self, machine: Machine, workers: float, utilisation: float) -> None:
-        """Add workers that all have this utilisation. The curve is not straight, so never pass a mean."""
-        utilisation = utilisation if utilisation < 1 else 1.0  # a shared core can burst past its share
-        boavizta, ccf = machine.watts(utilisation)
+    def add(self, machine: Machine, each: float, *loads: float) -> None:
+        """Add `each` workers at each utilisation. The curve is not straight, so never pass a mean."""
+        if max(loads) > 1:  # a shared core can burst past its share
+            loads = tuple(min(load, 1.0) for load in loads)
+        boavizta, ccf = machine.watts(*loads)
         boavizta_idle, ccf_idle = machine.idle_watts
+        workers = each * len(loads)
         self.workers += workers
         self.vcpus += workers * machine.vcpus
-        self.busy_vcpus += workers * machine.vcpus * utilisation
-        self.boavizta_watts += workers * boavizta
+        self.busy_vcpus += each * machine.vcpus * sum(loads)
+        self.boavizta_watts += each * boavizta
         self.boavizta_idle_watts += workers * boavizta_idle
-        self.ccf_watts += workers * ccf
+        self.ccf_watts += each * ccf
         self.ccf_idle_watts += workers * ccf_idle
 
     @property
