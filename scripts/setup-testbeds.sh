@@ -36,8 +36,10 @@ install_kubernetes() {
     fail "Kubernetes, etcd and Helm come from conda-forge. Install micromamba, put it on PATH and try again."
   echo "Installing from conda-forge: ${CONDA[*]}" >&2
   rm -rf "$BEDS/k8s"
-  micromamba create --quiet --yes --root-prefix "$BEDS/mamba" --prefix "$BEDS/k8s" \
-    --override-channels --channel conda-forge "${CONDA[@]}"
+  # Not --quiet, which hides even the reason for a failure.
+  micromamba create --yes --root-prefix "$BEDS/mamba" --prefix "$BEDS/k8s" \
+    --override-channels --channel conda-forge "${CONDA[@]}" &>"$BEDS/k8s.log" ||
+    fail "$(tail -n 15 "$BEDS/k8s.log")"$'\n'"micromamba failed: see $BEDS/k8s.log"
   echo "${CONDA[*]}" >"$BEDS/k8s.done"
 }
 
