@@ -35,7 +35,7 @@ def _table() -> table.Panel:
             NONE,
         ),
         *job_columns("ID", "Team"),
-        Column("Duration", BOOKS.total("seconds", JOB), p.ELAPSED, 100),
+        Column("Time in range", BOOKS.total("seconds", JOB), p.ELAPSED, 120),
         Column("Most workers", over_range("max", "workers"), p.COUNT, 115),
         Column("Mean CPU", over_range("avg", "cpu_utilization_ratio"), p.SHARE, 95),
         Column("Peak power", over_range("max", "power_watts"), p.POWER, 105),
