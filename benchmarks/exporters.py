@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -28,6 +29,29 @@ from codecarbon import OfflineEmissionsTracker
 OfflineEmissionsTracker(country_iso_code="DEU", save_to_file=False).start()
 time.sleep(86400)
 """
+SCAPHANDRE = ROOT / ".tools/scaphandre/bin/scaphandre"
+# It stops at once on a kernel that was built without modules, and so has no list of them.
+NO_MODULES = """
+#include <fcntl.h>
+#include <string.h>
+int open64(const char *path, int flags, int mode) {
+  return openat(AT_FDCWD, strcmp(path, "/proc/modules") ? path : "/dev/null", flags, mode);
+}
+"""
+
+
+def scaphandre(node):
+    if not SCAPHANDRE.exists():
+        print("Scaphandre is left out: building it takes cargo.", file=sys.stderr)
+        return {}
+    library = node.folder / "no-modules.so"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-o", library, "-"], input=NO_MODULES, text=True, check=True
+    )
+    environment = f"LD_PRELOAD={library}", f"SCAPHANDRE_POWERCAP_PATH={node.machine.sysfs}/class/powercap"
+    return {
+        "Scaphandre": (8080, ["env", *environment, SCAPHANDRE, "--vm", "prometheus", "--address=127.0.0.1"])
+    }
 
 
 def commands(node):
@@ -39,6 +63,7 @@ def commands(node):
         "wattledger": (9877, node.exporter(9877)),
         "nvitop-exporter": (8000, [peers, "-c", NVITOP, "--port=8000"]),
         "process-exporter": (9256, [UNPACKED / "prometheus-process-exporter", f"--config.path={by_cgroup}"]),
+        **scaphandre(node),
         "node_exporter": (9100, [UNPACKED / "prometheus-node-exporter", "--no-collector.systemd"]),
         "CodeCarbon": (None, [peers, "-c", CODECARBON]),
     }

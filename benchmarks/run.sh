@@ -14,6 +14,10 @@ if ! cmp -s benchmarks/peers.txt "$TOOLS/peers/peers.txt"; then
   .venv/bin/pip --python "$TOOLS/peers/bin/python" install --quiet --requirement benchmarks/peers.txt --editable .
   cp benchmarks/peers.txt "$TOOLS/peers"
 fi
+if [[ " $* " == *" exporters "* ]] && command -v cargo >/dev/null; then
+  cargo install --quiet --root "$TOOLS/scaphandre" scaphandre@1.0.0 \
+    --no-default-features --features prometheus,json,containers
+fi
 
 export PEERS_PYTHON=$TOOLS/peers/bin/python
 for name; do
