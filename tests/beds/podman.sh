@@ -5,7 +5,8 @@ mount -t tmpfs tmpfs /dev/shm
 cat >"$CONTAINERS_CONF" <<EOF
 [containers]
 netns = "host"
-default_ulimits = []
+# Left to themselves, they ask for more than root may have where it lacks CAP_SYS_RESOURCE.
+default_ulimits = ["nofile=1024:$(ulimit -Hn)", "nproc=4096:4096"]
 default_sysctls = []
 [engine]
 cgroup_manager = "cgroupfs"
