@@ -62,8 +62,22 @@ def test_times_of_day_in_order_are_of_one_day_however_far_apart(read):
     assert read("time,load\n06:00,1\n20:00,0\n") == [(6 * 3600, 1), (20 * 3600, 0)]
 
 
-def test_a_count_of_minutes_is_time_since_the_start(read):
-    assert read("minute,load\n0,1\n10,2\n") == [(0, 1), (600, 2)]
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("minute,load\n0,1\n10,2\n", 600),
+        ("time (seconds),load\n0,1\n36000,2\n", 36000),
+        ("hours;load\n0;1\n0,5;2\n", 1800),
+        ("time (mm:ss),load\n00:00,1\n05:30,2\n", 330),
+        ("time (hh:mm:ss),load\n00:00,1\n05:30,2\n", 19800),
+    ],
+)
+def test_a_count_under_a_unit_is_time_since_the_start(read, text, seconds):
+    assert read(text) == [(0, 1), (seconds, 2)]
+
+
+def test_a_spreadsheets_date_under_a_unit_is_no_count(read):
+    assert read("hour,load\n46096,1\n") == [(FIRST + 1800, 1)]
 
 
 def test_dates_in_words_are_not_taken_for_remarks(read):

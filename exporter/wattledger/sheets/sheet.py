@@ -60,9 +60,8 @@ class Sheet(Struct):
                 for day, time in zip(self.cells["date"], texts, strict=True)
             ]
         heading = " ".join(self.headings.get(name, "") for name in ("date", "time"))
-        unit = re.search(r"\b(sec|second|min|minute|hour)s?\b", _words(heading))
-        if unit and all(re.fullmatch(r"\d{1,4}(\.\d{1,2})?", text) for text in texts):
-            return [read_duration(f"{text} {unit[1]}") or 0 for text in texts]  # time since the start
+        if elapsed := _since_the_start(heading, texts):
+            return elapsed
         try:
             zone = heading_zone(heading) or ZoneInfo(timezone)
         except KeyError as error:
@@ -106,6 +105,21 @@ def read_sheet(path: Path, columns: Sequence[Column]) -> Sheet:
         [line for line, _ in rows],
         {name: [cells[at] if at < len(cells) else "" for _, cells in rows] for name, at in places.items()},
     )
+
+
+def _since_the_start(heading: str, texts: Sequence[str]) -> list[float] | None:
+    """Seconds, if the heading gives a unit and the cells are counts of it."""
+    if re.search(r"(?<![:\w])(mm?|min):(ss|sec)", heading.lower()):
+        shape, duration = r"(\d{1,4}):(\d\d)", r"\1m\2s"
+    elif unit := re.search(r"\b(sec|second|min|minute|hour)s?\b", _words(heading)):
+        # A count starts small. A spreadsheet's dates have five digits throughout.
+        if all(re.match(r"\d{5}", text) for text in texts):
+            return None
+        shape, duration = r"(\d{1,8})(?:[.,](\d{1,2}))?", rf"\1.\g<2>0 {unit[1]}"
+    else:
+        return None
+    found = [match for text in texts if (match := re.fullmatch(shape, text))]
+    return [read_duration(one.expand(duration)) or 0 for one in found] if len(found) == len(texts) else None
 
 
 def _is_note(cells: Sequence[str], time_place: int) -> bool:

@@ -99,6 +99,15 @@ def test_a_load_that_could_be_a_fraction_or_a_percentage_needs_its_unit(from_csv
     assert "not a fraction" in from_csv(trace(), "--cpu-unit", "fraction", code=1)
 
 
+@pytest.mark.parametrize(
+    "other", ["Memory utilization", "GPU utilisation (%)", "Disk usage", "Worker memory"]
+)
+def test_another_resources_column_is_never_taken_for_the_cpu_or_the_workers(from_csv, other):
+    report = from_csv(f"time,VMs,{other},CPU %\n9:00,2,20,50")
+    assert (report["peak_workers"], report["cpu_utilization"]) == (2, 0.5)
+    assert "expected a header" in from_csv(f"time,VMs,{other}\n9:00,2,20", code=1)
+
+
 def test_a_bursting_shared_core_draws_no_more_than_its_share(from_csv):
     burst, full = (
         from_csv(f"time,workers,cpu\n10:00,1,{load}%", machine_type="e2-small") for load in (350, 100)

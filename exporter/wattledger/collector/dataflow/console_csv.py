@@ -15,17 +15,23 @@ from wattledger.sheets import Column, Sheet, read_sheet
 
 MAX_DAYS = 400
 MAX_WORKERS = 100_000
+# The console charts these beside the CPU, under the same words.
+_NOT_ANOTHER_RESOURCE = r"^(?!.*(\bmem|\bram\b|[gt]pu|disk|network))"
 _COLUMNS = (
     Column(
         "workers",
         (
             r"^(current |active )?workers?( count)?$",
-            r"^(?!.*(cpu|utili|target)).*(worker|instance|machine|\bvms?\b)",
+            _NOT_ANOTHER_RESOURCE + r"(?!.*(cpu|utili|target)).*(worker|instance|machine|\bvms?\b)",
         ),
     ),
     Column(
         "CPU utilisation",
-        (r"\bcpu\b.*(mean|average|avg)|(mean|average|avg).*\bcpu", "utili", r"\bcpu|load|usage"),
+        (
+            r"\bcpu\b.*(mean|average|avg)|(mean|average|avg).*\bcpu",
+            _NOT_ANOTHER_RESOURCE + ".*utili",
+            _NOT_ANOTHER_RESOURCE + r".*(\bcpu|load|usage)",
+        ),
     ),
 )
 _Row = tuple[float, float]
