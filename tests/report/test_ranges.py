@@ -40,6 +40,10 @@ def test_from_and_to_include_a_date_whole_but_stop_at_a_time():
     assert read(start="yesterday") == "03-30 00:00 03-31 12:00"
 
 
+def test_a_length_of_time_is_that_long_ago_at_either_end():
+    assert read(start="2d", end="1d") == "03-29 12:00 03-30 12:00"
+
+
 @pytest.mark.parametrize(
     ("flags", "reason"),
     [
@@ -48,6 +52,7 @@ def test_from_and_to_include_a_date_whole_but_stop_at_a_time():
             ({"period": text}, "Expected a period")
             for text in ("soon", "2026-02-30", "2026-Q5", "14:00", "0d")
         ),
+        ({"period": "3M"}, "minutes or months"),
         ({"period": "2027"}, "in the future"),
         ({"period": "2026-01-05T08:30"}, "is a moment"),
         ({"period": "99999d"}, "limit of 3660 days"),

@@ -132,6 +132,20 @@ def test_a_jobs_footprint_covers_its_whole_life(past, wanted, kwh, seconds, task
     assert found["seconds"] == approx(seconds, abs=300)  # A start is known to within a scrape.
 
 
+@pytest.mark.parametrize(("wanted", "kwh"), [("10", 0.6), ("serial", 0.6), ("12", 0.2)])
+def test_a_period_finds_a_job_and_does_not_cut_it_short(past, wanted, kwh):
+    assert data(past, "--job", wanted, "--from", T0, "--to", T0 + 400)["kwh"] == approx(kwh)
+
+
+def test_a_period_tells_apart_two_runs_under_one_id(tmp_path):
+    later = Job("1", T0, T0 + 1200, user="ann", job_name="other"), Job("1_0", T0, T0 + 1200, user="bob")
+    jobs = [Job("1", START + 600, START + 1200, user="ann"), *later]
+    with history(tmp_path, Fleet(jobs, scrape_seconds=300), interval=300) as past:
+        past.run(T0 + 1800)
+        found = data(past, "--job=1", "--from", START, "--to", START + 1800)
+    assert (found["tasks"], found["kwh"]) == (1, approx(0.05))
+
+
 def test_two_runs_side_by_side(past):
     lines = words(report(past, "--compare", "10", "parallel", "--period=2026"))
     assert lines[0] == ["Job", "10", "11", "Change"]

@@ -39,6 +39,14 @@ class _Book(Struct):
     others: dict[str, float] = {}
 
     @property
+    def place(self) -> tuple[str, ...]:
+        return tuple(self.labels.get(label, "") for label in _WHERE)
+
+    @property
+    def owner(self) -> tuple[str, ...]:
+        return *self.place, self.labels.get("user", "")
+
+    @property
     def start(self) -> float:
         return float(self.labels["started"]) - self.others.get("opening_seconds", 0)
 
@@ -48,10 +56,11 @@ class _Book(Struct):
 
 
 def read_job(
-    prometheus: Prometheus, config: Config, wanted: str, filters: Labels, within: Period
+    prometheus: Prometheus, config: Config, wanted: str, filters: Labels, within: Period, ever: Period
 ) -> Footprint:
-    books = _find(prometheus, wanted.strip(), filters, within)
-    places = {tuple(book.labels.get(label, "") for label in _WHERE) for book in books}
+    """The job that ran `within`, with all that it used in the longer time `ever`."""
+    books = _find(prometheus, wanted.strip(), filters, within, ever)
+    places = {book.place for book in books}
     if len(places) > 1:
         choices = (
             f"--cluster {cluster!r} --scheduler {scheduler!r}" for cluster, scheduler in sorted(places)
@@ -59,7 +68,7 @@ def read_job(
         raise UserError(f"Several jobs have the id {wanted!r}. Add {' or '.join(choices)}.")
     ids = {book.labels["job_id"] for book in books}
     labels = {label: books[-1].labels.get(label, "") for label in LABELS}
-    end = min(within.end, int(max(book.end for book in books)) + 900)
+    end = min(ever.end, int(max(book.end for book in books)) + 900)
     life = Period(min(int(books[0].start), end - 1), end)  # A node's clock may be ahead.
     prices = read_prices(prometheus, config, life)
     parts = [(tuple(book.labels.get(label, "") for label in PLACE), book.use) for book in books]
@@ -87,16 +96,16 @@ def read_job(
     )
 
 
-def _find(prometheus: Prometheus, wanted: str, filters: Labels, within: Period) -> list[_Book]:
+def _find(prometheus: Prometheus, wanted: str, filters: Labels, within: Period, ever: Period) -> list[_Book]:
     """By id; by the id of a Slurm array or heterogeneous job; or by a name that only one job has."""
 
-    def last(*selection: str) -> str:
-        selector = ", ".join(filter(None, (*selection, matchers(filters))))
-        return f"last_over_time(job:wattledger_booked:total{{{selector}}}[{within.end - within.start}s])"
+    def last(selection: str, period: Period = within) -> str:
+        selector = ", ".join(filter(None, (selection, matchers(filters))))
+        return f"last_over_time(job:wattledger_booked:total{{{selector}}}[{period.end - period.start}s])"
 
     is_number = wanted.isascii() and wanted.isdecimal()
-    by_id = f'job_id=~"{wanted}([_+][0-9]+)?"' if is_number else matchers({"job_id": wanted})
-    found = prometheus.values(last(by_id), within.end)
+    selection = f'job_id=~"{wanted}([_+][0-9]+)?"' if is_number else matchers({"job_id": wanted})
+    found = prometheus.values(last(selection), within.end)
     if not found:
         by_name = last(matchers({"job_name": wanted, "account": "kwh"}))
         named = prometheus.values(f"topk({_EXAMPLES}, sum by (job_id) ({by_name}))", within.end)
@@ -104,12 +113,27 @@ def _find(prometheus: Prometheus, wanted: str, filters: Labels, within: Period) 
             ids = ", ".join(sorted(repr(labels["job_id"]) for labels, _ in named))
             raise UserError(f"Several jobs are called {wanted!r}. Give an id, such as {ids}.")
         if named:
-            found = prometheus.values(last(matchers(named[0][0] | {"job_name": wanted})), within.end)
+            selection = matchers(named[0][0] | {"job_name": wanted})
+            found = prometheus.values(last(selection), within.end)
     if not found:
         raise UserError(
             f"{prometheus.url} holds no job {wanted!r}. A job appears about a minute after its start, and"
             " stays for Prometheus's retention. `wattledger report --by job` lists them."
         )
+    books = _books(found)
+    if ever != within:
+        # An array's other tasks belong to it. Another run under an id that was found does not.
+        seen = {book.labels["job_id"] for book in books.values()}
+        owners = {book.owner for book in books.values()}
+        books = {
+            key: book
+            for key, book in _books(prometheus.values(last(selection, ever), ever.end)).items()
+            if key in books or (book.labels["job_id"] not in seen and book.owner in owners)
+        }
+    return sorted(books.values(), key=lambda book: float(book.labels["started"]))
+
+
+def _books(found: list[tuple[Labels, float]]) -> dict[tuple[str, ...], _Book]:
     books: dict[tuple[str, ...], _Book] = {}
     for labels, value in found:
         key = tuple(labels.get(label, "") for label in (*LABELS, "grid_zone", "started"))
@@ -118,7 +142,7 @@ def _find(prometheus: Prometheus, wanted: str, filters: Labels, within: Period) 
             book.use.post(labels, value)
         else:
             book.others[labels["account"]] = value
-    return sorted(books.values(), key=lambda book: float(book.labels["started"]))
+    return books
 
 
 def _add_openings(books: Sequence[_Book]) -> float:

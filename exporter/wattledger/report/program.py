@@ -14,8 +14,9 @@ from wattledger.report.job import read_job
 from wattledger.report.period import read_period
 from wattledger.report.ranges import read_range
 from wattledger.totals.client import Labels, Prometheus
+from wattledger.totals.periods import DAY, Period
 
-_JOB_SEARCH = "400d"
+_JOB_SEARCH_DAYS = 400
 
 
 class Question(Struct, kw_only=True):
@@ -29,11 +30,14 @@ class Question(Struct, kw_only=True):
 
 def run(config: Config, question: Question, form: str, top: int, now: int) -> None:
     zone = ZoneInfo(config.timezone)
-    default = _JOB_SEARCH if question.jobs and not (question.start or question.end) else None
+    default = f"{_JOB_SEARCH_DAYS}d" if question.jobs and not (question.start or question.end) else None
     period = read_range(question.period or default, question.start, question.end, now, zone)
     with closing(Prometheus(config.prometheus)) as prometheus:
         if question.jobs:
-            jobs = [read_job(prometheus, config, job, question.filters, period) for job in question.jobs]
+            ever = Period(min(period.start, now - _JOB_SEARCH_DAYS * DAY), now)
+            jobs = [
+                read_job(prometheus, config, job, question.filters, period, ever) for job in question.jobs
+            ]
             if form == "table":
                 return terminal.show_jobs(jobs, zone)
             text = (output.jobs_csv if form == "csv" else output.jobs_json)(jobs, zone)

@@ -21,7 +21,7 @@ def read_range(period: str | None, start: str | None, end: str | None, now: int,
     if end and not start:
         raise UserError("--to needs --from.")
     first = _read(start or period or "month", now, zone)
-    last = _read(end, now, zone).end if end else now if start else first.end
+    last = _read_end(end, now, zone) if end else now if start else first.end
     if first.start > now:
         raise UserError(f"That period starts in the future, at {moment_text(first.start, zone)}.")
     if period and first.start == last:
@@ -37,13 +37,29 @@ def moment_text(moment: float, zone: tzinfo) -> str:
     return datetime.fromtimestamp(moment, zone).strftime("%Y-%m-%d %H:%M")
 
 
-def _read(text: str, now: int, zone: tzinfo) -> Period:
+def _read_end(text: str, now: int, zone: tzinfo) -> int:
+    """A length of time is that long ago, as it is in --from."""
+    period = _read(text, now, zone)
+    return period.start if _seconds(text) else period.end
+
+
+def _word(text: str) -> str:
     word = re.sub(r"[\s_/-]+", "-", text.strip().lower())
-    word = _ALIASES.get(word, word)
+    return _ALIASES.get(word, word)
+
+
+def _seconds(text: str) -> float | None:
+    return units.read_duration(_word(text).removeprefix("last-").replace("-", " "))
+
+
+def _read(text: str, now: int, zone: tzinfo) -> Period:
+    word = _word(text)
     if found := re.fullmatch(r"(this-|last-)?(day|week|month|quarter|year)", word):
         present = period_at(found[2], now, zone)
         return period_at(found[2], present.start - 1, zone) if found[1] == "last-" else present
-    if seconds := units.read_duration(word.removeprefix("last-").replace("-", " ")):
+    if seconds := _seconds(text):
+        if text.strip().endswith("M"):  # Grafana's months
+            raise UserError(f"{text!r} could be minutes or months. Write it as in 90m or 90d.")
         return Period(now - round(seconds), now)
     if word == "now":
         return Period(now, now)
