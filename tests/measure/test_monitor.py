@@ -112,6 +112,50 @@ def test_the_decorator_measures_calls_generators_and_coroutines_to_their_end(mac
     assert [function.measurement.time for function in (recursive, stream, reply)] == [3, 4, 5]
 
 
+def test_an_asynchronous_generator_is_measured_to_its_end_and_hears_its_caller(machine):
+    @Monitor([], host=machine.host).window()
+    async def stream():
+        try:
+            machine.advance((yield "a") or 1)
+            yield "b"
+        except KeyError:
+            yield "caught"
+        finally:
+            machine.advance(2)
+
+    async def use():
+        assert [token async for token in stream()] == ["a", "b"]
+        assert stream.measurement.time == 3
+        tokens = stream()
+        assert [await anext(tokens), await tokens.asend(5)] == ["a", "b"]
+        assert await tokens.athrow(KeyError()) == "caught"
+        await tokens.aclose()
+        assert stream.measurement.time == 7
+
+    asyncio.run(use())
+
+
+def test_the_decorator_without_parentheses_is_refused(machine):
+    with pytest.raises(TypeError, match="with parentheses"):
+        Monitor([], host=machine.host).window(print)
+
+
+def test_blocks_that_share_a_window_object_may_end_in_any_order(machine):
+    window = Monitor([], host=machine.host).window()
+
+    def block():
+        with window:
+            yield
+        yield window.measurement.time
+
+    first, second = block(), block()
+    seen = []
+    for step in (first, second, first, second):
+        seen.append(next(step))
+        machine.advance(1)
+    assert seen == [None, None, 2, 2]
+
+
 @pytest.mark.parametrize(
     ("setting", "expected"),
     [

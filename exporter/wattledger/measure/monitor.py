@@ -2,12 +2,14 @@
 
 import inspect
 import os
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial, wraps
 from pathlib import Path
+from types import FrameType
 from typing import Any, Self, TypeVar, cast
 
 from wattledger.errors import UserError
@@ -94,6 +96,8 @@ class Monitor:
 
     def window(self, key: str = "", sync_cuda: bool = True) -> "Window":
         """A context manager and a decorator. Its key only names rows in the log, so it may repeat."""
+        if callable(key):
+            raise TypeError("write @monitor.window(), with parentheses")
         return Window(self, key, sync_cuda)
 
     def __reduce__(self) -> tuple[Callable[[], "Monitor"], tuple[()]]:
@@ -154,14 +158,18 @@ class Window:
         self._monitor = monitor
         self._key = key
         self._sync_cuda = sync_cuda
-        self._starts: list[Mark] = []
+        self._starts: list[tuple[FrameType, Mark]] = []
 
     def __enter__(self) -> Self:
-        self._starts.append(self._monitor._begin(self._sync_cuda))
+        self._starts.append((sys._getframe(1), self._monitor._begin(self._sync_cuda)))
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.measurement = self._monitor._end(self._key, self._starts.pop(), self._sync_cuda, False)
+        # Threads and tasks that share this object leave in any order, each from the frame that entered.
+        frame, starts = sys._getframe(1), self._starts[::-1]
+        own = next((start for start in starts if start[0] is frame), starts[0])
+        self._starts.remove(own)
+        self.measurement = self._monitor._end(self._key, own[1], self._sync_cuda, False)
 
     def __call__(self, function: F) -> F:
         """The function also gains `.measurement`. Each call has its own window."""
@@ -178,17 +186,34 @@ class Window:
             with one_call():
                 return await function(*args, **kwargs)
 
+        async def async_generator(*args: Any, **kwargs: Any) -> Any:
+            with one_call():
+                inner = function(*args, **kwargs)
+                step = inner.asend(None)
+                with suppress(StopAsyncIteration):
+                    while True:  # There is no asynchronous `yield from`.
+                        item = await step
+                        try:
+                            step = inner.asend((yield item))
+                        except BaseException as error:
+                            step = inner.athrow(error)
+
         @contextmanager
         def one_call() -> Iterator[None]:
             start = self._monitor._begin(self._sync_cuda)
             try:
                 yield
             finally:
-                result = self._monitor._end(self._key or wrapper.__qualname__, start, self._sync_cuda, False)
+                result = self._monitor._end(key, start, self._sync_cuda, False)
                 self.measurement = wrapper.measurement = result
 
-        kind = generator if inspect.isgeneratorfunction(function) else plain
-        wrapper: Any = wraps(function)(coroutine if inspect.iscoroutinefunction(function) else kind)
+        key = self._key or getattr(function, "__qualname__", type(function).__qualname__)
+        kinds: dict[Callable[[Any], bool], Callable[..., Any]] = {
+            inspect.isgeneratorfunction: generator,
+            inspect.iscoroutinefunction: coroutine,
+            inspect.isasyncgenfunction: async_generator,
+        }
+        wrapper: Any = wraps(function)(next((kinds[test] for test in kinds if test(function)), plain))
         return cast(F, wrapper)
 
 
