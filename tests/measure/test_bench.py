@@ -38,6 +38,22 @@ def spend(machine, nvml, monkeypatch):
     return spend
 
 
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_work_that_would_run_after_its_window_is_refused(machine):
+    def stream(item):
+        yield item
+
+    async def reply(item):
+        return item
+
+    async def async_stream(item):
+        yield item
+
+    for work in (stream, reply, async_stream):
+        with pytest.raises(UserError, match=f"{work.__name__} returned before doing its work"):
+            bench(work, [1], host=machine.host)
+
+
 def test_idle_is_scaled_and_subtracted_and_loading_and_preheating_are_left_out(
     tmp_path, machine, spend, capsys
 ):
@@ -149,14 +165,14 @@ def test_a_failing_or_missing_command_is_named():
     assert "put --vs between commands" in cli("sleep 1", "sleep 2").stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interruption_keeps_the_finished_iterations(tmp_path, number):
     script = f"echo >> {tmp_path}/count; [ $(wc -l < {tmp_path}/count) -lt 3 ] || exec sleep 600"
     process = subprocess.Popen(
         ["wattledger", "bench", "--out", tmp_path, "--", "sh", "-c", script],
         stdout=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # noqa: PLW1509
     )
     wait_for(lambda: len((tmp_path / "count").read_text()) == 3)
     process.send_signal(number)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
@@ -187,6 +187,11 @@ class _Session:
 
     def _iterate(self, result: Result, work: Callable[[], object]) -> None:
         gross, value = self._measure(work)
+        if isinstance(value, Generator | Coroutine | AsyncGenerator):
+            raise UserError(
+                f"{result.name} returned before doing its work: it is a generator or a coroutine. "
+                "Pass a function that runs it to its end, with a loop or asyncio.run."
+            )
         net = {
             component: joules - result.idle_watts.get(component, 0) * gross.time
             for component, joules in by_component(gross).items()

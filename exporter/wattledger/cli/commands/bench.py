@@ -32,7 +32,9 @@ def command(
     from wattledger.measure.bench import Plan, bench_commands
 
     config = options.read_config(config_file)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         bench_commands(words, Plan(**plan), show_output, config, Host(sysfs, procfs, cgroupfs))
     except KeyboardInterrupt:
