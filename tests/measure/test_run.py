@@ -14,7 +14,7 @@ from tests.support.machine import drawing
 from tests.support.programs import free_port, missing, need, running, wait_for
 from tests.support.scrape import scrape
 from wattledger import runs
-from wattledger.measure.exporters import cut_to_fit
+from wattledger.measure.exporters import cut_to_fit, missed_gpu_work
 from wattledger.records import Tariff
 
 BURN = f"{sys.executable} -S -c 'import time\nwhile time.process_time() < 0.3: pass'"
@@ -93,6 +93,17 @@ def test_signals_are_passed_on_and_a_fatal_one_ends_run_too():
     assert process.returncode == -signal.SIGTERM
 
 
+@pytest.mark.parametrize(("handler", "code"), [(signal.SIG_IGN, 5), (signal.SIG_DFL, -signal.SIGHUP)])
+def test_a_hangup_during_start_up_ends_run_unless_it_is_under_nohup(handler, code):
+    def hang_up():
+        signal.signal(signal.SIGHUP, handler)
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
+        os.kill(os.getpid(), signal.SIGHUP)
+
+    words = ["wattledger", "run", "sh", "-c", "exit 5"]
+    assert subprocess.run(words, preexec_fn=hang_up, capture_output=True).returncode == code
+
+
 def test_ctrl_c_at_a_terminal_reaches_the_command_once():
     program = """
 import os, signal
@@ -155,6 +166,16 @@ def test_an_exporters_machine_figures_are_cut_to_the_commands_time():
         "gpu": (120, 250),
         "other": (200, 175),
     }
+
+
+def test_gpu_work_that_an_exporters_ticks_missed_is_named():
+    def gpu(joules):
+        part = runs.Part("counter", command_uj=joules * 10**6)
+        return runs.Figures(Tariff("DE", 300, "yearly", 1), parts={"gpu": part})
+
+    [note] = missed_gpu_work(theirs=gpu(0), own=gpu(254))
+    assert note.endswith("the command's share was 254 J.")
+    assert missed_gpu_work(theirs=gpu(250), own=gpu(254)) == missed_gpu_work(gpu(9), gpu(0)) == []
 
 
 def test_with_exporters_the_command_is_a_job_in_each_and_gets_measured_figures(tmp_path, machine):

@@ -34,8 +34,8 @@ class Child:
 
     def run(self, command: Sequence[str], tick: Callable[[], None], seconds: float) -> int:
         """Calls `tick` now and then. Returns the exit code, or the negated signal."""
-        if early := signal.sigtimedwait(PASSED_ON, 0):
-            exit_as(-early.si_signo)
+        if early := pending_signal():
+            exit_as(-early)
         pid = self._spawn(command)
         due = time.monotonic() + seconds
         while True:
@@ -98,9 +98,11 @@ class Child:
                 self._ended[ended[0]] = os.waitstatus_to_exitcode(ended[1])
 
 
-def interrupted() -> bool:
-    """Whether a signal has come since the command ended."""
-    return bool(signal.sigtimedwait(PASSED_ON, 0))
+def pending_signal() -> int | None:
+    """One that came while no command ran. Blocking queues even those that `nohup` told us to ignore."""
+    heeded = {number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN}
+    received = signal.sigtimedwait(heeded, 0)
+    return received.si_signo if received else None
 
 
 def exit_as(code: int) -> NoReturn:

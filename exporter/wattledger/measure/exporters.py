@@ -11,7 +11,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from wattledger import runs
+from wattledger import runs, units
+from wattledger.records import UJ_PER_JOULE
 
 MAX_EXPORTERS = 8
 WELCOME_SECONDS = 3
@@ -51,7 +52,7 @@ class Exporters:
         else:
             self._reporter = connection, welcome.interval
 
-    def figures(self, give_up: Callable[[], bool]) -> runs.Figures | None:
+    def figures(self, give_up: Callable[[], object]) -> runs.Figures | None:
         """Waits for the exporter's next reading."""
         if not self._reporter:
             return None
@@ -92,6 +93,18 @@ def cut_to_fit(theirs: runs.Figures, own: runs.Figures) -> runs.Figures:
         idle_uj = max(idle_uj, part.command_idle_uj)
         parts[component] = replace(part, machine_uj=idle_uj + cut_uj, machine_idle_uj=idle_uj)
     return replace(own, tariff=theirs.tariff, parts=parts)
+
+
+def missed_gpu_work(theirs: runs.Figures, own: runs.Figures) -> list[str]:
+    """A note, if an exporter gave the command clearly less: it looks at a card's processes only at a tick."""
+    booked_uj, seen_uj = (
+        part.command_uj - part.command_idle_uj if (part := figures.parts.get("gpu")) else 0
+        for figures in (theirs, own)
+    )
+    if booked_uj >= 0.95 * seen_uj:
+        return []
+    seen = units.joules(seen_uj / UJ_PER_JOULE)
+    return [f"Some GPU work fell between the exporter's readings: from here, the command's share was {seen}."]
 
 
 def _is_trusted(connection: socket.socket) -> bool:

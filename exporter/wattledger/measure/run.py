@@ -13,7 +13,7 @@ from wattledger.config import Config
 from wattledger.errors import UserError
 from wattledger.host import Host
 from wattledger.measure import child
-from wattledger.measure.exporters import Exporters, cut_to_fit
+from wattledger.measure.exporters import Exporters, cut_to_fit, missed_gpu_work
 from wattledger.measure.receipt import Receipt, make_receipt, receipt_text
 from wattledger.measure.share import Share
 
@@ -46,7 +46,7 @@ def run(
         sys.exit(127 if isinstance(error, FileNotFoundError | ValueError) else 126)
     seconds, cpu_us = time.monotonic() - began, runner.cpu_us()
     own = share.end(cpu_us, seconds)
-    theirs = exporters.figures(child.interrupted)
+    theirs = exporters.figures(child.pending_signal)
     receipt = make_receipt(
         cut_to_fit(theirs, own) if theirs else own,
         job_name=job_name,
@@ -54,7 +54,7 @@ def run(
         cpu_seconds=cpu_us / 1e6,
         source="exporter" if theirs else "local",
         registered=exporters.registered,
-        notes=[*exporters.notes, *(() if theirs else share.notes)],
+        notes=[*exporters.notes, *(missed_gpu_work(theirs, own) if theirs else share.notes)],
     )
     _report(receipt, json_file)
     child.exit_as(code)
