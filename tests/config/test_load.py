@@ -26,6 +26,7 @@ def load(tmp_path):
         CLEAN.replace("pue", "PUE").replace("zone", "Zone") + "dataflow: {model: Boavizta}",
         f"---\n# a comment\n{CLEAN}\n\nbudgets:\nprometheus:\n",
         CLEAN.replace("1.2", '"1.2"').replace("60", "6e1"),
+        CLEAN.replace("1.2", ".12e1"),
         '{"cluster": "lab", "grid": {"zone": "DE"}, "pue": 1.2, "idle": {"gpu_watts": 60}}',
     ],
 )
@@ -54,6 +55,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("pue: 0.2", "pue: Expected `float` >= 1"),
         ("pue: nan", "pue: Expected `float`"),
         ("pue: 1,2", "pue: Expected `float.*no unit or comma"),
+        ("price: {per_kwh: 0,25}", "price: .*the comma before `25` ends the value"),
+        ("meters: {max_server_watts: 20,000}", "meters: .*the comma before `000`"),
+        ("idle: {gpu_watts:60}", "idle: unknown field `gpu_watts:60`"),
         ("pue: !!int x", "does not fit its tag"),
         ("pue: 1\n---\npue: 2", "expected one document"),
         ("pue: 1.1\npue: 1.2", "line 2: `pue` is given twice"),

@@ -41,7 +41,6 @@ def parse_limit(text: str) -> Limit:
     if not word:
         raise ValueError(
             f"`limit`: {text} has no unit, so it could be carbon or energy. Add g, kg, t, kWh or MWh"
-            " (and put a limit with a comma in quotes)"
         )
     for pattern, unit, size in _UNITS:
         gas = "((of)?co2(-?eq?)?)?" if unit == "grams" else ""

@@ -51,10 +51,7 @@ class _TextLoader(yaml.SafeLoader):
                     problem=f"`{key.value}` is given twice", problem_mark=key.start_mark
                 )
             seen.add(str(key.value))
-        # A key with nothing after it, as left by commenting out a section's lines, means the default.
-        return {
-            key: value for key, value in super().construct_mapping(node, deep).items() if value is not None
-        }
+        return super().construct_mapping(node, deep)
 
 
 def load_yaml(path: Path, schema: type[T]) -> T:
@@ -107,15 +104,29 @@ def _respell(value: Any, kind: inspect.Type, where: str) -> Any:
             return [_respell(item, kind.item_type, f"{where}[{n}]") for n, item in enumerate(value)]
         case inspect.LiteralType(), str():
             return _choose("value", value, kind.values, where)
+        case inspect.FloatType(), str() if value.startswith("."):
+            return f"0{value}"
+        case inspect.DictType(), dict():
+            return _given(value)
         case inspect.StructType(), dict():
             fields = {field.encode_name: field.type for field in kind.fields}
             section = {}
             for typed, item in value.items():
+                if item is None and str(typed)[:1].isdigit():
+                    raise msgspec.ValidationError(
+                        f"inside {{ }}, the comma before `{typed}` ends the value. Write a number as 1500.25,"
+                        f" and put text with a comma in quotes - at `{where}`"
+                    )
                 if (key := _choose("field", str(typed), fields, where)) in section:
                     raise msgspec.ValidationError(f"`{key}` is given twice - at `{where}`")
                 section[key] = _respell(item, fields[key], f"{where}.{key}")
-            return section
+            return _given(section)
     return value
+
+
+def _given(mapping: dict[Any, Any]) -> dict[Any, Any]:
+    """A key with nothing after it, as left by commenting out a section's lines, means the default."""
+    return {key: item for key, item in mapping.items() if item is not None}
 
 
 def _choose(what: str, typed: str, known: Collection[Any], where: str) -> Any:
