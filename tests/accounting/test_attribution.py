@@ -120,6 +120,15 @@ def test_a_gpu_that_returns_from_an_outage_is_not_counted_twice_under_a_platform
     assert booked_uj == 600 * 5000 * 10**6
 
 
+def test_a_gpus_energy_from_before_the_platform_meter_counted_is_not_taken_from_it():
+    """As after a restart, when the driver answers later than the BMC."""
+    excess, other_uj = Excess(), 0
+    for second in range(1, 101):
+        gpu = [] if second < 3 else [Span(GPUS[0], 400_000_000 * (n := 1 + 599 * (second == 3)), n, 0)]
+        other_uj += excess.net([*gpu, span(PLATFORM, 600)])[-1].energy_uj
+    assert other_uj == 200 * 100 * 10**6
+
+
 @given(st.integers(0, 2**62), st.lists(st.floats(0, 1e12), min_size=1).filter(any))
 def test_parts_are_whole_and_add_up_exactly(total, weights):
     parts = dict(apportion(total, dict(enumerate(weights))))

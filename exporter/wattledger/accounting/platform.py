@@ -16,17 +16,26 @@ class Excess:
 
     def __init__(self, debt_uj: int = 0) -> None:
         self.debt_uj = debt_uj
+        self._counted_seconds = 0.0
 
     def net(self, spans: list[Span]) -> list[Span]:
         """The same spans, with the platform's reduced to its excess."""
         parts = [span for span in spans if not span.device.whole_server]
         platform = next((span for span in spans if span.device.whole_server), None)
         if platform is None:
+            self._counted_seconds = 0.0
             return spans
+        self._counted_seconds += platform.seconds
         uj_per_second = sum(span.energy_uj / span.seconds for span in parts if span.seconds)
-        excess_uj = platform.energy_uj - sum(span.energy_uj for span in parts) - self.debt_uj
-        # A part that is back from an outage brings energy that was booked as excess meanwhile.
-        late_uj = sum(span.energy_uj for span in parts if span.seconds > 2 * platform.seconds)
+        excess_uj = platform.energy_uj - self.debt_uj
+        late_uj = 0
+        for span in parts:
+            if span.seconds > 2 * platform.seconds:
+                # Back from an outage. What the platform counted of that time was booked as excess.
+                late_uj += round(span.energy_uj * min(1, self._counted_seconds / span.seconds))
+            else:
+                excess_uj -= span.energy_uj
+        excess_uj -= late_uj
         limit_uj = max(self.debt_uj, round(uj_per_second * _LAG_SECONDS)) + late_uj
         self.debt_uj = min(max(0, -excess_uj), limit_uj)
         return [*parts, structs.replace(platform, energy_uj=max(0, excess_uj))]
