@@ -1,8 +1,10 @@
 """Pods' names and GPUs, with stand-in servers. The real ones are in test_real_kubernetes.py."""
 
 import json
+import os
 import queue
 import ssl
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -187,6 +189,16 @@ def test_a_wrong_node_name_is_reported(node, api):
     node.add(f"/kubepods/pod{UIDS[0]}")
     tracking = node.track(kubernetes=api.config)
     wait_for(lambda: "--node-name" in tracking.health("kubernetes").remedy)
+
+
+def test_doctor_asks_for_the_pods_of_the_node_that_the_exporter_is_named_after(node, api, tmp_path):
+    node.add(f"/kubepods/pod{UIDS[0]}")
+    api.pods = [pod(0, "Job", "train")]
+    config = write(tmp_path, config=json.dumps({"jobs": {"kubernetes": api.config}})) / "config"
+    flags = [f"--path.{root}={getattr(node.host, root)}" for root in ("sysfs", "procfs", "cgroupfs")]
+    command = ["wattledger", "doctor", f"--config.file={config}", f"--state-dir={tmp_path}", *flags]
+    subprocess.run(command, env=os.environ | {"WATTLEDGER_NODE_NAME": "worker-3"}, timeout=60)
+    assert api.requests[0]["fieldSelector"] == "spec.nodeName=worker-3"
 
 
 def test_with_no_api_server_the_log_directories_give_names(node, tmp_path):

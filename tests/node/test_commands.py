@@ -63,3 +63,15 @@ def test_a_flag_that_makes_no_sense_stops_the_start(rig, flag):
     result = run(rig, "node", flag)
     assert result.returncode
     assert f"{flag.partition('=')[0]}" in result.stderr.splitlines()[-1]
+
+
+def test_calibrate_says_what_will_not_be_used_and_why(rig):
+    rig.gpu.set_watts(47)
+    config = write(rig.folder, config="idle: {gpu_watts: 60}") / "config"
+    result = run(rig, "calibrate", "--duration=1", f"--config.file={config}")
+    card, package = (
+        next(line for line in result.stdout.splitlines() if name in line) for name in ("GPU-", "package-0")
+    )
+    assert "the config's `idle` comes first" in card
+    assert "its counter stands still" in package
+    assert "in use" not in result.stderr

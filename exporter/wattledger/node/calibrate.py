@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from wattledger import units
-from wattledger.accounting.idle import is_quiet, read_calibration, write_calibration
+from wattledger.accounting.idle import Baselines, is_quiet, read_calibration, write_calibration
 from wattledger.accounting.marks import Marks
 from wattledger.config import Config
 from wattledger.errors import UserError
@@ -48,6 +48,12 @@ def _quiet_watts(meter: Meter, host: Host, seconds: float) -> dict[Device, float
     }
 
 
+def _verdict(watts: float | None, configured: bool) -> str:
+    if not watts:
+        return f"{'busy' if watts is None else 'its counter stands still'}, so not calibrated"
+    return units.watts(watts) + ", but the config's `idle` comes first" * configured
+
+
 def calibrate(
     config: Config, host: Host, state_dir: Path, seconds: float, say: Callable[[str], None]
 ) -> None:
@@ -59,8 +65,9 @@ def calibrate(
             )
         say(f"Measuring for {units.duration(seconds)}. Leave the machine idle.")
         found = _quiet_watts(meter, host, seconds)
+    baselines = Baselines(config.idle)
     for device, watts in found.items():
-        say(f"  {device.name:<42}{'busy, so not calibrated' if watts is None else units.watts(watts)}")
+        say(f"  {device.name:<42}{_verdict(watts, baselines.of(device).method == 'configured')}")
     measured = {device.name: round(watts, 3) for device, watts in found.items() if watts}
     if measured:
         try:
@@ -69,5 +76,7 @@ def calibrate(
             earlier = {}  # calibrating again is the remedy for a damaged file
         write_calibration(state_dir, earlier | measured)
         say(f"Saved in {state_dir}. An exporter with that state uses it from its next tick.")
-    if len(measured) < len(found):
+    if None in found.values():
         raise UserError("some devices were in use. Stop their jobs and calibrate again.")
+    if len(measured) < len(found):
+        raise UserError("some counters did not move. Under a hypervisor, or with RAPL off, they never do.")

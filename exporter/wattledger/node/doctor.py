@@ -24,14 +24,14 @@ class Finding(Struct, frozen=True):
     remedy: str = ""
 
 
-def examine(config: Config, host: Host, state_dir: Path) -> dict[str, list[Finding]]:
+def examine(config: Config, host: Host, node_name: str, state_dir: Path) -> dict[str, list[Finding]]:
     """Findings by heading. It changes nothing, so it may run beside an exporter."""
     grid = tariff(config)
     with closing(open_meters(host, config.meters)) as meter:
         meter.settle(SETTLE_SECONDS)
         devices = [reading.device for reading in meter.read()]
         meters = meter.health()
-    with closing(JobTracker(host, config.jobs, os.uname().nodename, None)) as tracker:
+    with closing(JobTracker(host, config.jobs, node_name, None)) as tracker:
         tracker.sample()
         tracker.settle(SETTLE_SECONDS)
         schedulers = tracker.health()

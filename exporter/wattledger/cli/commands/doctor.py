@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from wattledger.cli import options
+from wattledger.cli.commands.node import node_name_option
 
 _COLOURS = {"ok": "green", "measured": "green", "covered": "green", "down": "red", "absent": "dim"}
 
@@ -10,8 +11,11 @@ _COLOURS = {"ok": "green", "measured": "green", "covered": "green", "down": "red
 @click.command("doctor")
 @options.config_file
 @options.state_dir
+@node_name_option
 @options.host_roots
-def command(config_file: Path | None, state_dir: Path, sysfs: Path, procfs: Path, cgroupfs: Path) -> None:
+def command(
+    config_file: Path | None, state_dir: Path, node_name: str, sysfs: Path, procfs: Path, cgroupfs: Path
+) -> None:
     """Say what can be measured here, and how to mend the rest.
 
     Exits with 1 if something that should work does not.
@@ -22,7 +26,7 @@ def command(config_file: Path | None, state_dir: Path, sysfs: Path, procfs: Path
     from wattledger.host import Host
     from wattledger.node.doctor import examine
 
-    findings = examine(options.read_config(config_file), Host(sysfs, procfs, cgroupfs), state_dir)
+    findings = examine(options.read_config(config_file), Host(sysfs, procfs, cgroupfs), node_name, state_dir)
     console = Console()
     for heading, rows in findings.items():
         console.print(heading, style="bold")
