@@ -32,6 +32,9 @@ class TwoJobs:
     def owners(self, pids):
         return {}
 
+    def ages(self, keys):
+        return {}
+
     def marks(self):
         return {}
 

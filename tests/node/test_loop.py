@@ -6,12 +6,17 @@ from pathlib import Path
 
 import pytest
 
+from tests.jobs.fakes import FakeNode
 from tests.support.machine import Machine, write
+from tests.support.nvml import GPU_IS_LOST, StandInNvml
 from wattledger.config import Config
 from wattledger.config.grid import GridConfig
+from wattledger.config.schema import IdleConfig
 from wattledger.jobs import JobTracker
 from wattledger.meters import open_meters
+from wattledger.node import status
 from wattledger.node.loop import Node
+from wattledger.records import slot
 
 
 @pytest.fixture
@@ -130,3 +135,115 @@ def test_state_in_format_1_opens_whole_and_its_downtime_is_booked(machine):
     assert [line.energy_uj for line in statement.devices] == [1500 * 10**6]
     assert {line.epoch for line in statement.jobs} == epochs
     assert sum(sum(line.energy_uj) for line in statement.jobs) == 1500 * 10**6
+
+
+@pytest.fixture
+def nvml(tmp_path, monkeypatch):
+    return StandInNvml(tmp_path).load(monkeypatch)
+
+
+def job_joules(view, job_name, component, share):
+    rows = (line.energy_uj for line in view.statement.jobs if line.name.job_name == job_name)
+    return sum(row[slot(component, share)] for row in rows) / 1e6
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize(("earlier_watts", "its_joules"), [(0, 60 * 250), (250, 60 * 350)])
+def test_a_job_does_not_pay_for_a_gpus_unwatched_time_before_it_began(
+    tmp_path, nvml, restart, earlier_watts, its_joules
+):
+    """It runs for the last minute of an hour, at 250 W over idle. The card's limit is 350 W over idle."""
+    fake, gpu = FakeNode(tmp_path), nvml.add_gpu(limit_watts=400)
+    machine, idle = fake.machine, IdleConfig(gpu_watts=50)
+
+    def pass_the_hour(tick):
+        machine.advance(3540)
+        tick()
+        fake.process(7, "/system.slice/new.service")
+        fake.add("/system.slice/new.service", cgroup__procs=7)
+        tick()
+        for _ in range(11):
+            machine.advance(5)
+            tick()
+        machine.advance(5)
+        gpu.add_joules(3600 * 50 + 3540 * earlier_watts + 60 * 250)
+        gpu.run({7: 90})
+        gpu.error = 0
+
+    with opened(machine, idle=idle) as node:
+        node.tick()
+        if not restart:
+            gpu.error = GPU_IS_LOST
+            pass_the_hour(node.tick)
+            view = node.tick(last=True)
+    if restart:
+        pass_the_hour(lambda: None)
+        with opened(machine, idle=idle) as node:
+            view = node.tick(last=True)
+    assert job_joules(view, "new.service", "gpu", "active") == pytest.approx(its_joules)
+    rest = 3540 * earlier_watts + 60 * 250 - its_joules
+    assert job_joules(view, "_system", "gpu", "active") == pytest.approx(rest)
+
+
+def test_a_reservation_pays_for_the_downtime_only_since_its_job_began(tmp_path):
+    fake = FakeNode(tmp_path)
+    machine, idle = fake.machine, IdleConfig(cpu_watts=40)
+    package = machine.add_zone("intel-rapl:0", "package-0")
+
+    def start(job):
+        path = f"/system.slice/slurmstepd.scope/job_{job}"
+        fake.process(job, path, uid=1000)
+        fake.add(path, cgroup__procs=job, cpuset__cpus=job)
+
+    start(1)
+    with opened(machine, idle=idle) as node:
+        node.tick()
+    machine.advance(45)
+    start(2)
+    machine.advance(15)
+    package.add_joules(60 * 40)
+    with opened(machine, idle=idle) as node:
+        view = node.tick(last=True)
+    assert [job_joules(view, job, "cpu", "idle") for job in "12"] == pytest.approx([60 * 10, 15 * 10])
+
+
+def test_a_gpu_that_is_quiet_only_now_teaches_nothing_about_the_downtime(machine, nvml):
+    gpu = nvml.add_gpu()
+    with opened(machine) as node:
+        node.tick()
+    machine.advance(600)
+    gpu.add_joules(600 * 300)
+    with opened(machine) as node:
+        (card,) = (view for view in node.tick().devices if view.span.device.component == "gpu")
+    assert (card.baseline.method, card.idle_uj) == ("default", 600 * 56 * 10**6)
+
+
+def test_the_outage_of_a_card_with_no_counter_is_a_gap_and_no_low_baseline(machine, nvml):
+    gpu = nvml.add_gpu(200, no_counter=True)
+    gpu.run({7: 90})
+    with opened(machine) as node:
+        run(node, machine, 2)
+        gpu.error = GPU_IS_LOST
+        run(node, machine, 11)
+        gpu.error = 0
+        view = run(node, machine, 2)
+    assert joules_by_method(view)["integrated"] == 2 * 5 * 200
+    assert view.statement.gap_seconds == {"restart": 60}
+    assert view.devices[0].baseline.method == "default"
+
+
+def test_the_page_does_not_show_folded_jobs_as_drawing_nothing(tmp_path):
+    fake = FakeNode(tmp_path)
+    machine, package = fake.machine, fake.machine.add_zone("intel-rapl:0", "package-0")
+    for name in "ab":
+        fake.add(f"/system.slice/{name}.service")
+    with opened(machine, max_jobs=1) as node:
+        node.tick()
+        for name in "ab":
+            fake.burn(f"/system.slice/{name}.service", 5_000_000)
+        machine.advance(5, load=0.25)
+        package.add_joules(500)
+        page = status.render(node.tick())
+    row = next(row for row in page.split("<tr>") if "_other" in row)
+    assert "running" in row
+    assert ">0 W<" not in row

@@ -72,6 +72,9 @@ class Soak(RuleBasedStateMachine):
     def owners(self, pids):
         return {pid: str(pid) for pid in pids}
 
+    def ages(self, keys):
+        return {}
+
     def close(self):
         pass
 

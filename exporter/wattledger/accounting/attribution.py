@@ -8,10 +8,19 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from wattledger.accounting.weights import IDLE, Weights, cpu_weights, gpu_weights
+from wattledger.accounting.weights import IDLE, SYSTEM, Weights, cpu_weights, gpu_weights, scaled
 from wattledger.records import SLOTS, UJ_PER_JOULE, Device, GpuUse, JobUse, slot
 
 K = TypeVar("K")
+
+
+class Unwatched(Struct, frozen=True):
+    """For a span that covers time in which nobody looked, and in which its present users may have begun."""
+
+    ages: Mapping[str, float]
+    """In seconds, by job key."""
+    limit_watts: float
+    """The most that a GPU draws."""
 
 
 class Span(Struct, frozen=True):
@@ -22,6 +31,7 @@ class Span(Struct, frozen=True):
     seconds: float
     idle_watts: float
     use: GpuUse | None = None
+    unwatched: Unwatched | None = None
 
 
 class Allocation(Struct, frozen=True):
@@ -59,6 +69,8 @@ def attribute(
         else:
             weights = sockets[device.cpus] = cpu_weights(device.cpus, jobs, busy_us)
         idle = idle_uj[device] = min(span.energy_uj, round(span.idle_watts * span.seconds * UJ_PER_JOULE))
+        if span.unwatched:
+            weights = _since_they_began(weights, span, span.unwatched, span.energy_uj - idle)
         for column, energy_uj, split in (
             (slot(device.component, "idle"), idle, weights.idle),
             (slot(device.component, "active"), span.energy_uj - idle, weights.active),
@@ -71,6 +83,17 @@ def attribute(
         if span.device.component == "other":
             idle_uj[span.device] = _share_other(span.energy_uj, by_job)
     return Allocation(dict(by_job), idle_uj)
+
+
+def _since_they_began(weights: Weights, span: Span, unwatched: Unwatched, active_uj: int) -> Weights:
+    """No job pays for more than it can have used. CPU time tells that by itself, but a GPU's use does not."""
+    ages = {key: age for key, age in unwatched.ages.items() if age < span.seconds}
+    idle = scaled(weights.idle, {key: age / span.seconds for key, age in ages.items()}, IDLE)
+    if span.device.component != "gpu" or not active_uj:
+        return Weights(idle, weights.active)
+    part_per_second = max(0, unwatched.limit_watts - span.idle_watts) * UJ_PER_JOULE / active_uj
+    parts = {key: max(age * part_per_second, age / span.seconds) for key, age in ages.items()}
+    return Weights(idle, scaled(weights.active, parts, SYSTEM))
 
 
 def _share_other(energy_uj: int, by_job: dict[str, list[int]]) -> int:

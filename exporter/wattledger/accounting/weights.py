@@ -29,6 +29,13 @@ def _filled(claims: dict[str, float], capacity: float, rest: str) -> dict[str, f
     return claims
 
 
+def scaled(claims: Mapping[str, float], parts: Mapping[str, float], rest: str) -> dict[str, float]:
+    """Each claimant in `parts` keeps at most that part of its claim, and `rest` gets the difference."""
+    kept = {key: claim * min(1, parts.get(key, 1)) for key, claim in claims.items()}
+    kept[rest] = kept.get(rest, 0) + sum(claims[key] - claim for key, claim in kept.items())
+    return kept
+
+
 def cpu_weights(socket: frozenset[int], jobs: Sequence[JobUse], busy_us: Mapping[int, int]) -> Weights:
     """Active energy follows CPU time on this socket; idle energy, the cores reserved on it."""
     busy_us = busy_us or {0: 0}  # With no word of the CPUs, the jobs' own time must do.

@@ -6,7 +6,7 @@ what its children were seen to have, covers those too short to be seen and the l
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -133,8 +133,11 @@ class Processes(Scheduler):
         job.named = True
         return True
 
+    def pids(self, job: Job) -> Iterable[int]:
+        return (pid for pid, member in self._members.items() if member.job is job)
+
     def inspect(self, job: Job) -> None:
-        tasks = (f"{self._proc}/{pid}/task" for pid, member in self._members.items() if member.job is job)
+        tasks = (f"{self._proc}/{pid}/task" for pid in self.pids(job))
         threads = (int(thread) for task in tasks for thread in next(os.walk(task), ("", [], []))[1])
         job.cpus = self.site.hierarchy.affinity(threads)
 

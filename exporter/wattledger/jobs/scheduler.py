@@ -6,7 +6,7 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from wattledger.config.jobs import JobsConfig
@@ -91,6 +91,9 @@ class Scheduler:
     def inspect(self, job: Job) -> None:
         """Read where the job is pinned and what its cgroup reserves. Called now and then, in a tick."""
         job.cpus = self.site.hierarchy.pinned_cpus(job.path)
+
+    def pids(self, job: Job) -> Iterable[int]:
+        return self.site.hierarchy.pids(job.path)
 
     def probe(self) -> None:
         """Try what look-ups depend on, so that `health` can tell before there is a job. It may block."""

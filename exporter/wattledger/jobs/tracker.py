@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from wattledger.config.jobs import JobsConfig
 from wattledger.errors import UserError
 from wattledger.host import Host
+from wattledger.jobs import procfs
 from wattledger.jobs.cgroups import Freezer, Hierarchy
 from wattledger.jobs.containers import Containers
 from wattledger.jobs.job import Job
@@ -99,6 +100,20 @@ class JobTracker:
                 if job:
                     keys[pid] = job.key
             return keys
+
+    def ages(self, keys: Iterable[str]) -> dict[str, float]:
+        """In seconds, where known. A job that was here before us is as old as its oldest process."""
+        with self._lock:
+            now, ages = self._tell_time(), {}
+            for job in filter(None, map(self._jobs.get, keys)):
+                began = job.born
+                if began == -math.inf:
+                    pids = self._scheduler_of(job).pids(job)
+                    stats = filter(None, (procfs.stat(self._site.host.procfs, pid) for pid in pids))
+                    began = min((stat.started_us / 1e6 for stat in stats), default=began)
+                if began > -math.inf:
+                    ages[job.key] = max(0, now - began)
+            return ages
 
     def claim(self, pid: int, name: JobName) -> str:
         """Make a process and its descendants a job from now until it exits, and return its key.

@@ -12,6 +12,7 @@ from wattledger.records import UJ_PER_JOULE, Device, GpuUse
 
 REST_OF_SERVER = frozenset({"rest of the server"})
 _BACK_TO_BACK_SECONDS = 1e-4
+_GPU_IDLE_PART_OF_LIMIT = 0.14
 
 
 class MeterError(Exception):
@@ -93,18 +94,23 @@ class Source:
 
 
 class Integral:
-    """Energy from power readings, by the trapezoid rule. A gap that began with a failure is left out."""
+    """Energy from power readings, by the trapezoid rule. The time around a failure is left out."""
 
-    def __init__(self, clock: Clock, read_watts: Callable[[], float]) -> None:
+    def __init__(self, clock: Clock, counter: Counter, read_watts: Callable[[], float]) -> None:
         self._clock = clock
+        self._counter = counter
         self._read_watts = read_watts
         self._last: tuple[float, float] | None = None
         self._joules = 0.0
 
     def read_uj(self) -> int:
-        last, self._last = self._last, None
-        watts, now = self._read_watts(), self._clock.now().awake
-        if last:
+        try:
+            watts, now = self._read_watts(), self._clock.now().awake
+        except Exception:
+            # With a new origin that time is a gap, and does not pass for one of no power.
+            self._last, self._counter.origin = None, new_origin()
+            raise
+        if last := self._last:
             self._joules += (now - last[0]) * (watts + last[1]) / 2
         self._last = now, watts
         return round(self._joules * UJ_PER_JOULE)
@@ -145,7 +151,7 @@ class Integrated(Counter):
     def __init__(self, clock: Clock, device: Device, file: NumberFile, covers: frozenset[str]) -> None:
         super().__init__(device, new_origin(), covers)
         self._file = file
-        self._integral = Integral(clock, self.read_watts)
+        self._integral = Integral(clock, self, self.read_watts)
 
     def read_uj(self) -> int:
         return self._integral.read_uj()
@@ -163,7 +169,12 @@ class Integrated(Counter):
 def gpu_watts(limit_watts: float) -> tuple[float, float]:
     """A card's ceiling and usual idle power, from its power limit (0 if unknown)."""
     limit_watts = limit_watts or 400
-    return max(4 * limit_watts, 1000), round(0.14 * limit_watts)
+    return max(4 * limit_watts, 1000), round(_GPU_IDLE_PART_OF_LIMIT * limit_watts)
+
+
+def gpu_limit_watts(device: Device) -> float:
+    """The power limit that `gpu_watts` was given, to within a few watts."""
+    return device.default_idle_watts / _GPU_IDLE_PART_OF_LIMIT
 
 
 def hwmons(sysfs: Path, name: str) -> Iterator[Path]:

@@ -45,7 +45,7 @@ class NvidiaGpu(Counter):
             self._read_mj(handle)
             self._integral = None
         except (nvml.NVMLError_NotSupported, nvml.NVMLError_FunctionNotFound):
-            self._integral = Integral(host.clock, self.read_watts)
+            self._integral = Integral(host.clock, self, self.read_watts)
         uuid = nvml.nvmlDeviceGetUUID(handle)
         minor = optional(nvml.nvmlDeviceGetMinorNumber, handle)
         limit_mw = optional(nvml.nvmlDeviceGetPowerManagementLimit, handle) or 0

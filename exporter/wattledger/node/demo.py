@@ -107,6 +107,9 @@ class _Simulation:
     def owners(self, pids: Iterable[int]) -> dict[int, str]:
         return {pid: self._jobs[pid].name.job_id for pid in pids}
 
+    def ages(self, keys: Iterable[str]) -> dict[str, float]:
+        return {}
+
     def marks(self) -> dict[str, int]:
         return {}
 

@@ -8,7 +8,7 @@ from typing import Protocol
 import msgspec
 from msgspec import Struct
 
-from wattledger.accounting.attribution import Span, attribute
+from wattledger.accounting.attribution import Span, Unwatched, attribute
 from wattledger.accounting.books import Books
 from wattledger.accounting.idle import Baselines, is_quiet, read_calibration
 from wattledger.accounting.marks import Mark, Marks
@@ -19,6 +19,7 @@ from wattledger.errors import UserError
 from wattledger.grid import tariff
 from wattledger.host import Host, busy_between
 from wattledger.meters import Meter
+from wattledger.meters.base import gpu_limit_watts
 from wattledger.node.reservations import Reservations
 from wattledger.node.view import DeviceView, View
 from wattledger.records import Counter, Health, Instant, JobName, JobUse, Place, Reading, Tariff
@@ -27,6 +28,7 @@ from wattledger.records import Counter, Health, Instant, JobName, JobUse, Place,
 class Tracker(Protocol):
     def sample(self) -> list[JobUse]: ...
     def owners(self, pids: Iterable[int]) -> dict[int, str]: ...
+    def ages(self, keys: Iterable[str]) -> dict[str, float]: ...
     def marks(self) -> dict[str, int]: ...
     def health(self) -> list[Health]: ...
     def close(self) -> None: ...
@@ -82,6 +84,7 @@ class Node:
         self._excess = Excess(marks.boot.platform_debt_uj)
         self._reservations = Reservations()
         self._rejected = 0
+        self._watching = False
         # New epochs at each boot, since a disk may have been restored from a snapshot in between.
         self._own = {
             share: (f"{share}/{host.boot_id}", JobName("node", f"{name}/{share}", share))
@@ -98,8 +101,8 @@ class Node:
         seconds = now.awake - self._boot.at.awake
         busy_us = busy_between(self._boot.busy_us, busy_total_us)
 
-        spans = self._excess.net(self._spans(readings, busy_us, seconds))
-        owners = self.tracker.owners({pid for span in spans if span.use for pid in span.use.all_pids()})
+        owners = self.tracker.owners({pid for each in readings if each.use for pid in each.use.all_pids()})
+        spans = self._excess.net(self._spans(readings, busy_us, seconds, jobs, owners))
         allocation = attribute(spans, jobs, owners, busy_us)
         devices = [DeviceView(s, allocation.idle_uj[s.device], self._baselines.of(s.device)) for s in spans]
         for view in devices:
@@ -148,18 +151,33 @@ class Node:
             return Health("calibration", "down", str(error), "Run `wattledger calibrate` again.")
         return Health("calibration", "up" if self._baselines.calibrated else "absent")
 
-    def _spans(self, readings: list[Reading], busy_us: dict[int, int], seconds: float) -> list[Span]:
-        spans = []
+    def _spans(
+        self,
+        readings: list[Reading],
+        busy_us: dict[int, int],
+        seconds: float,
+        jobs: list[JobUse],
+        owners: dict[int, str],
+    ) -> list[Span]:
+        spans, ages = [], None
+        # Longer than this, a span covers a restart or an outage, of which the present tells little.
+        watched_seconds, self._watching = 2 * seconds if self._watching else 0, True
         for reading, grown in zip(readings, self._meter_marks.advance(readings), strict=True):
             device = reading.device
             self._rejected += grown.gap == "jump"
-            if not grown.gap:
+            unwatched = None
+            if grown.seconds > watched_seconds:
+                if ages is None:
+                    holders = (job.key for job in jobs if job.gpus or job.reserved_cpus)
+                    ages = self.tracker.ages({*holders, *owners.values()})
+                unwatched = Unwatched(ages, gpu_limit_watts(device))
+            elif not grown.gap:
                 quiet = is_quiet(device, reading.use, busy_us, seconds)
                 self._baselines.observe(device, grown.energy_uj, grown.seconds, quiet)
             # A platform meter that missed this time must not run up a debt to the parts that did not.
             if not (device.whole_server and (grown.gap or not grown.seconds)):
                 idle_watts = self._baselines.of(device).watts
-                spans.append(Span(device, grown.energy_uj, grown.seconds, idle_watts, reading.use))
+                spans.append(Span(device, grown.energy_uj, grown.seconds, idle_watts, reading.use, unwatched))
         for reason, gap_seconds in self._meter_marks.gap_seconds.items():
             self._books.post_gap(reason, gap_seconds)
         return spans

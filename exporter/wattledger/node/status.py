@@ -50,7 +50,8 @@ def render(view: View) -> str:
 def _job_row(job: JobLine, view: View, largest_uj: int) -> list[str]:
     name, energy_uj = job.name, sum(job.energy_uj)
     kwh = energy_uj / UJ_PER_KWH
-    tick_joules = sum(view.job_energy_uj.get(job.key, ())) / UJ_PER_JOULE
+    # A tick's energy is kept by job, so an `_other` has none of its own.
+    tick_uj = None if job.finished or not view.seconds else view.job_energy_uj.get(job.key)
     return [
         page.noted(
             name.job_name,
@@ -58,7 +59,7 @@ def _job_row(job: JobLine, view: View, largest_uj: int) -> list[str]:
         ),
         *("" if label == UNKNOWN else label for label in (name.team, name.user)),
         page.badge("finished") if job.finished else page.badge("running", "good"),
-        "" if job.finished or not view.seconds else units.watts(tick_joules / view.seconds),
+        "" if tick_uj is None else units.watts(sum(tick_uj) / UJ_PER_JOULE / view.seconds),
         page.bar(energy_uj / largest_uj, units.kwh(kwh)),
         units.grams(view.tariff.grams(kwh)),
     ]
