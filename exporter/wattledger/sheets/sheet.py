@@ -32,6 +32,7 @@ _TIME = Column(
     "time", (r"^(date ?)?time( ?stamp)?( utc)?$", r"\b(from|start)\b", r"time|\bdat|hour|minute|zeit|\bts\b")
 )
 _DATE = Column("date", (r"^(date|day|datum)$",), required=False)
+_END = Column("end", (r"^(time )?(end|stop|until|to)( time| minute| hour| utc)*$",), required=False)
 
 
 class Sheet(Struct):
@@ -51,15 +52,15 @@ class Sheet(Struct):
         except CellError as error:
             raise self.error(error.row, f"{name} {error}") from None
 
-    def times(self, timezone: str) -> list[float]:
+    def times(self, timezone: str, name: str = "time") -> list[float]:
         """Unix times. Those with no offset are in `timezone`; those with no date start on 1 January 1970."""
-        texts = self.cells["time"]
+        texts = self.cells[name]
         if "date" in self.cells:
             texts = [
                 time if day in time else f"{day} {time}".strip()
                 for day, time in zip(self.cells["date"], texts, strict=True)
             ]
-        heading = " ".join(self.headings.get(name, "") for name in ("date", "time"))
+        heading = " ".join(self.headings.get(column, "") for column in ("date", "time"))
         if elapsed := _since_the_start(heading, texts):
             return elapsed
         try:
@@ -69,7 +70,7 @@ class Sheet(Struct):
         try:
             return read_times(texts, zone)
         except CellError as error:
-            raise self.error(error.row, f"time {error}") from None
+            raise self.error(error.row, f"{name} {error}") from None
 
 
 def read_sheet(path: Path, columns: Sequence[Column]) -> Sheet:
@@ -165,7 +166,7 @@ def _find_header(
         for line, header in islice(_rows(lines, separator), _MAX_TITLE_LINES):
             if found and re.match(r"\W*\d", header[0]) and len(header) > 1:
                 break
-            if matches := _match([*columns, _TIME, _DATE], header[:_MAX_COLUMNS]):
+            if matches := _match([*columns, _TIME, _DATE, _END], header[:_MAX_COLUMNS]):
                 found.append((line, len(header), separator, header, matches))
     if not found:
         return None

@@ -108,6 +108,15 @@ def test_another_resources_column_is_never_taken_for_the_cpu_or_the_workers(from
     assert "expected a header" in from_csv(f"time,VMs,{other}\n9:00,2,20", code=1)
 
 
+@pytest.mark.parametrize("header", ["start,end", "From,To", "Start time,End time"])
+def test_a_row_lasts_until_its_own_end(from_csv, header):
+    given = from_csv(f"{header},workers,cpu\n9:00,9:09,2,50\n9:10,9:15,4,50\n9:20,12:00,8,50")
+    plain = from_csv("time,workers,cpu\n9:00,2,50\n9:10,4,50\n9:15,0,\n9:20,8,50\n12:00,0,")
+    assert given["kwh"] == pytest.approx(plain["kwh"])
+    assert len(given["minutes"]) == 175
+    assert "line 2: the end is not after" in from_csv(f"{header},workers,cpu\n9:00,8:00,2,50", code=1)
+
+
 def test_a_bursting_shared_core_draws_no_more_than_its_share(from_csv):
     burst, full = (
         from_csv(f"time,workers,cpu\n10:00,1,{load}%", machine_type="e2-small") for load in (350, 100)

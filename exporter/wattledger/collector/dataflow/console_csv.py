@@ -34,24 +34,29 @@ _COLUMNS = (
         ),
     ),
 )
-_Row = tuple[float, float]
+_Row = tuple[float, float, float | None]
+"""Workers, their utilisation, and the row's own end if it gives one."""
 
 
 def read_trace(
     path: Path, machine_type: str, region: str, cpu_unit: str | None, timezone: str
 ) -> tuple[Trace, list[str]]:
-    """With notes for the reader. A row holds until the next, and the last for as long as most do."""
+    """With notes for the reader. A row with no end holds until the next, and the last as long as most do."""
     machine = _machine(machine_type)
     region = re.sub(r"^gcp/|-[a-z]$", "", region.strip().lower())
     find_region(f"gcp/{region}", "--region")
     rows = _rows(read_sheet(path, _COLUMNS), machine, cpu_unit, timezone)
     starts = sorted(rows)
-    if starts[-1] - starts[0] > MAX_DAYS * DAY_SECONDS:
-        raise UserError(f"{path}: its times span more than the limit of {MAX_DAYS} days")
     steps = [after - before for before, after in pairwise(starts)] or [MINUTE_SECONDS]
     step, minutes = median_low(steps), Minutes()
-    for start, end in pairwise([*starts, starts[-1] + step]):
-        workers, utilisation = rows[start]
+    last_end = rows[starts[-1]][2]
+    finish = last_end or starts[-1] + step
+    if (last_end or starts[-1]) - starts[0] > MAX_DAYS * DAY_SECONDS:
+        raise UserError(f"{path}: its times span more than the limit of {MAX_DAYS} days")
+    for start, following in pairwise([*starts, finish]):
+        workers, utilisation, own_end = rows[start]
+        # 09:04 before 09:05 is an inclusive end, not a pause.
+        end = own_end if own_end and following - own_end > MINUTE_SECONDS else following
         moment = start
         while workers and moment < end:
             minute = minutes[(int(moment // MINUTE_SECONDS) + 1) * MINUTE_SECONDS]
@@ -62,7 +67,7 @@ def read_trace(
     notes = [
         "The file gives one utilisation for all workers. If their loads differed, Boavizta's figure is high."
     ]
-    if max(steps) > 5 * step:
+    if max(steps) > 5 * step and not last_end:
         notes.append(
             f"Its rows are up to {units.duration(max(steps))} apart; each was taken to last until the next."
         )
@@ -85,13 +90,16 @@ def _rows(sheet: Sheet, machine: Machine, cpu_unit: str | None, timezone: str) -
     loads = sheet.numbers("CPU utilisation", 105 * bursts)
     full = _full_load(sheet, max(load or 0 for load in loads), bursts, cpu_unit)
     rows: dict[float, _Row] = {}
-    columns = zip(sheet.times(timezone), sheet.numbers("workers", MAX_WORKERS), loads, strict=True)
-    for index, (moment, workers, load) in enumerate(columns):
+    ends = sheet.times(timezone, "end") if "end" in sheet.cells else [None] * len(loads)
+    columns = zip(sheet.times(timezone), ends, sheet.numbers("workers", MAX_WORKERS), loads, strict=True)
+    for index, (moment, end, workers, load) in enumerate(columns):
+        if end is not None and end <= moment:
+            raise sheet.error(index, "the end is not after the start; write both in the same way")
         if workers is None or (workers and load is None):
             raise sheet.error(index, "workers or CPU utilisation is blank; fill it in, or remove the row")
         if (load or 0) > 1.05 * bursts * full:
             raise sheet.error(index, f"CPU utilisation {load:g} is not a fraction from 0 to 1")
-        row = workers, (load or 0) / full
+        row = workers, (load or 0) / full, end
         if rows.setdefault(moment, row) != row:
             raise sheet.error(index, "an earlier line has other figures for this time")
     return rows
