@@ -75,6 +75,15 @@ def test_children_count_once_whether_seen_or_not(node):
     assert tracking.total_us(job_name="training", team="ml") == (10 + 40 + 25) * JIFFY_US
 
 
+def test_a_process_that_ended_before_it_was_asked_for_still_has_its_owner(node):
+    tracking = node.track(processes=[TRAIN])
+    node.process(50, command="python train.py")
+    [use] = tracking.tick().values()
+    node.exit(50)
+    tracking.tick()
+    assert tracking.tracker.owners([50, 51]) == {50: use.key}
+
+
 def test_a_job_lasts_as_long_as_its_orphans(node):
     node.process(50, command="python train.py")
     child = node.process(51, parent=50)

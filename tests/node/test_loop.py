@@ -247,3 +247,24 @@ def test_the_page_does_not_show_folded_jobs_as_drawing_nothing(tmp_path):
     row = next(row for row in page.split("<tr>") if "_other" in row)
     assert "running" in row
     assert ">0 W<" not in row
+
+
+def test_a_job_pays_for_its_last_work_on_a_card_that_it_has_left(tmp_path, nvml):
+    fake, gpu = FakeNode(tmp_path), nvml.add_gpu()
+    fake.process(7, "/system.slice/train.service")
+    fake.add("/system.slice/train.service", cgroup__procs=7)
+
+    def work(node, active_joules):
+        fake.machine.advance(5)
+        gpu.add_joules(5 * 50 + active_joules)
+        return node.tick()
+
+    with opened(fake.machine, idle=IdleConfig(gpu_watts=50)) as node:
+        node.tick()
+        gpu.run({7: 90})
+        work(node, 1000)
+        gpu.run({})
+        fake.exit(7)
+        work(node, 600)
+        view = work(node, 30)
+    assert [job_joules(view, job, "gpu", "active") for job in ("train.service", "_system")] == [1600, 30]

@@ -32,6 +32,8 @@ class Span(Struct, frozen=True):
     idle_watts: float
     use: GpuUse | None = None
     unwatched: Unwatched | None = None
+    last_use: GpuUse | None = None
+    """As of the reading before."""
 
 
 class Allocation(Struct, frozen=True):
@@ -63,7 +65,7 @@ def attribute(
         if device.component == "other":
             continue
         if device.component == "gpu":
-            weights = gpu_weights(device, span.use, holders, owners)
+            weights = gpu_weights(device, span.use, span.last_use, holders, owners)
         elif (known := sockets.get(device.cpus)) is not None:
             weights = known
         else:

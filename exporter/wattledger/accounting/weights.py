@@ -86,19 +86,33 @@ def gpu_split(use: GpuUse | None) -> GpuSplit:
 
 
 def gpu_weights(
-    device: Device, use: GpuUse | None, jobs: Sequence[JobUse], owners: Mapping[int, str]
+    device: Device,
+    use: GpuUse | None,
+    last_use: GpuUse | None,
+    jobs: Sequence[JobUse],
+    owners: Mapping[int, str],
 ) -> Weights:
     holders = held(device.aliases, jobs)
+    if use and last_use and not holders and not use.all_pids():
+        use = last_use  # Work on a card that nobody has any more was done by those who have just left it.
     active = dict(holders)
     if use and use.slices:
         return _slice_weights(use.slices, holders, jobs, owners)
     if use and gpu_split(use) == "use":
         active = defaultdict(float)
         for pid, weight in use.weights.items():
-            active[owners.get(pid, SYSTEM)] += weight
+            # A process that began and ended between two ticks cannot be placed, but the card's holder can.
+            missed = holders and pid not in owners and pid not in use.pids
+            _spread(active, weight, holders if missed else {owners.get(pid, SYSTEM): 1})
     elif use and use.pids:
         active = _occupants(use.pids, owners)
     return Weights(_filled(holders, 1, IDLE), active or {SYSTEM: 1})
+
+
+def _spread(into: dict[str, float], size: float, claims: Mapping[str, float]) -> None:
+    total = sum(claims.values())
+    for key, claim in claims.items():
+        into[key] += size * claim / total
 
 
 def _occupants(pids: Iterable[int], owners: Mapping[int, str]) -> dict[str, float]:
@@ -117,16 +131,11 @@ def _slice_weights(
     occupied: dict[str, float] = defaultdict(float)
     reserved: dict[str, float] = defaultdict(float)
 
-    def spread(into: dict[str, float], size: float, claims: dict[str, float]) -> None:
-        total = sum(claims.values())
-        for key, claim in claims.items():
-            into[key] += size * claim / total
-
     for part in slices:
         holders = held(part.aliases, jobs) or dict(card_holders)
         occupants = _occupants(part.pids, owners)
-        spread(occupied, part.size, occupants)
-        spread(reserved, part.size, holders)
+        _spread(occupied, part.size, occupants)
+        _spread(reserved, part.size, holders)
         named = {key: claim for key, claim in occupants.items() if key != SYSTEM}
-        spread(idle, part.size, _filled(holders or named, 1, IDLE))
+        _spread(idle, part.size, _filled(holders or named, 1, IDLE))
     return Weights(idle, occupied or reserved or {SYSTEM: 1})

@@ -54,6 +54,7 @@ class Processes(Scheduler):
         self._uids = {rule.user: procfs.user_id(rule.user) for rule, _ in self._rules if rule.user}
         self._all: dict[int, Process] = {}
         self._members: dict[int, Process] = {}
+        self._departed: dict[int, Job] = {}
         self._outside_parents: dict[int, procfs.Stat] = {}
         self._per_user: set[str] = set()
         self._fresh_from_us = 0
@@ -127,6 +128,11 @@ class Processes(Scheduler):
         member = self._members.get(pid)
         return member.job if member else None
 
+    def take_departed(self) -> dict[int, Job]:
+        """The members that have ended since the last call. A GPU's driver may yet report their work."""
+        departed, self._departed = self._departed, {}
+        return departed
+
     def look_up(self, job: Job) -> bool:
         if job.ident:
             job.name = replace(job.name, user=procfs.user_name(int(job.ident)))
@@ -162,6 +168,8 @@ class Processes(Scheduler):
             while heir in stats and heir not in alive and hops < len(stats):
                 heir, hops = self._members[heir].stat.parent, hops + 1
             ended.setdefault(heir, []).append(self._members[pid])
+            if job := self._members[pid].job:
+                self._departed[pid] = job
         for pid, stat in alive.items():
             self._charge_member(self._members[pid], stat, ended.pop(pid, []))
         for heir, members in ended.items():

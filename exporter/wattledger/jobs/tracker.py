@@ -47,6 +47,7 @@ class JobTracker:
         self._lock = threading.Lock()
         self._jobs: dict[str, Job] = {}
         self._owners: dict[int, tuple[Job, float]] = {}
+        self._departed: dict[int, Job] = {}
         self._marks = marks or {}
         self._has_history = marks is not None
         self._slurm = Slurm(site)
@@ -79,6 +80,7 @@ class JobTracker:
                     job.forgotten = True
                     del self._jobs[use.key]
             self._owners = {pid: known for pid, known in self._owners.items() if known[1] > self._sampled_at}
+            self._departed = self._processes.take_departed()
             self._sampled_at, self._has_history = now, True
             return uses
 
@@ -87,11 +89,11 @@ class JobTracker:
         return self._marks
 
     def owners(self, pids: Iterable[int]) -> dict[int, str]:
-        """The key of each PID's job. A process that has just exited is still known if it was asked for."""
+        """The key of each PID's job. One that has just exited is known if it was asked for or followed."""
         with self._lock:
             now, keys = self._tell_time(), {}
             for pid in pids:
-                if member := self._processes.job_of(pid):
+                if member := self._processes.job_of(pid) or self._departed.get(pid):
                     self._owners[pid] = (member, now + OWNER_SECONDS)
                 job, until = self._owners.get(pid, (None, 0))
                 if (not job or not job.parts or until <= now) and (found := self._cgroup_job(pid)):

@@ -56,7 +56,7 @@ class Share:
                 continue
             span = Span(device, grown.energy_uj, grown.seconds, self._baselines.of(device).watts, reading.use)
             if reading.use:
-                self._book([self._with_last_users(span, before)], 0, {})
+                self._book([replace(span, last_use=before.use)], 0, {})
             elif total := self._sums.get(device):
                 energy_uj, seconds = total.energy_uj + span.energy_uj, total.seconds + span.seconds
                 self._sums[device] = replace(span, energy_uj=energy_uj, seconds=seconds)
@@ -79,12 +79,8 @@ class Share:
             ] = None
         return replace(self._figures, seconds=seconds, busy_us=sum(busy_us.values()))
 
-    def _with_last_users(self, span: Span, before: Reading) -> Span:
-        """Work on a card that nobody holds any more was done by those who have just left it."""
-        return span if span.use and span.use.all_pids() else replace(span, use=before.use)
-
     def _book(self, spans: list[Span], cpu_us: int, busy_us: dict[int, int]) -> None:
-        pids = {pid for span in spans if span.use for pid in span.use.all_pids()}
+        pids = {pid for span in spans for use in (span.use, span.last_use) if use for pid in use.all_pids()}
         self._ours |= {pid: ours for pid in pids if (ours := self._is_ours(pid)) is not None}
         owners = {pid: _KEY for pid in pids if self._ours.get(pid)}
         job = JobUse(_KEY, JobName("process", _KEY, _KEY), cpu_us=cpu_us)

@@ -22,7 +22,7 @@ from wattledger.meters import Meter
 from wattledger.meters.base import gpu_limit_watts
 from wattledger.node.reservations import Reservations
 from wattledger.node.view import DeviceView, View
-from wattledger.records import Counter, Health, Instant, JobName, JobUse, Place, Reading, Tariff
+from wattledger.records import Counter, GpuUse, Health, Instant, JobName, JobUse, Place, Reading, Tariff
 
 
 class Tracker(Protocol):
@@ -85,6 +85,7 @@ class Node:
         self._reservations = Reservations()
         self._rejected = 0
         self._watching = False
+        self._last_uses: dict[str, GpuUse] = {}
         # New epochs at each boot, since a disk may have been restored from a snapshot in between.
         self._own = {
             share: (f"{share}/{host.boot_id}", JobName("node", f"{name}/{share}", share))
@@ -101,8 +102,11 @@ class Node:
         seconds = now.awake - self._boot.at.awake
         busy_us = busy_between(self._boot.busy_us, busy_total_us)
 
-        owners = self.tracker.owners({pid for each in readings if each.use for pid in each.use.all_pids()})
+        uses = {reading.device.name: reading.use for reading in readings if reading.use}
+        recent = (*uses.values(), *self._last_uses.values())
+        owners = self.tracker.owners({pid for use in recent for pid in use.all_pids()})
         spans = self._excess.net(self._spans(readings, busy_us, seconds, jobs, owners))
+        self._last_uses = uses
         allocation = attribute(spans, jobs, owners, busy_us)
         devices = [DeviceView(s, allocation.idle_uj[s.device], self._baselines.of(s.device)) for s in spans]
         for view in devices:
@@ -176,8 +180,10 @@ class Node:
                 self._baselines.observe(device, grown.energy_uj, grown.seconds, quiet)
             # A platform meter that missed this time must not run up a debt to the parts that did not.
             if not (device.whole_server and (grown.gap or not grown.seconds)):
-                idle_watts = self._baselines.of(device).watts
-                spans.append(Span(device, grown.energy_uj, grown.seconds, idle_watts, reading.use, unwatched))
+                idle_watts, last_use = self._baselines.of(device).watts, self._last_uses.get(device.name)
+                spans.append(
+                    Span(device, grown.energy_uj, grown.seconds, idle_watts, reading.use, unwatched, last_use)
+                )
         for reason, gap_seconds in self._meter_marks.gap_seconds.items():
             self._books.post_gap(reason, gap_seconds)
         return spans
