@@ -33,6 +33,13 @@ def test_doctor_names_dangling_powercap_links_and_fails(rig):
     assert "modelled  package-0" in result.stdout
 
 
+def test_a_mistyped_sysfs_is_refused_rather_than_modelled(rig):
+    shutil.rmtree(rig.machine.sysfs)
+    result = run(rig, "node")
+    assert result.returncode == 2
+    assert f"'--path.sysfs': there is no folder {rig.machine.sysfs}" in result.stderr
+
+
 def test_an_unknown_zone_stops_the_start_with_near_matches(rig):
     result = run(
         rig, "node", f"--config.file={write(rig.folder, config='grid: {zone: US-CAL-CAISO}')}/config"

@@ -53,6 +53,13 @@ def _default_state_dir() -> Path:
     return (base if os.geteuid() and base.is_absolute() else Path("/var/lib")) / "wattledger"
 
 
+def _existing(_context: click.Context, flag: click.Parameter, path: Path) -> Path:
+    """A mistyped /sys would pass for a machine with no meters, and be modelled."""
+    if path != Path(str(flag.default)) and not os.path.isdir(path):
+        raise click.BadParameter(f"there is no folder {path}.")
+    return path
+
+
 config_file = option("--config.file", type=PATH, help="The YAML config file.")
 state_dir = option(
     "--state-dir",
@@ -62,7 +69,7 @@ state_dir = option(
     help="Where the books are kept.",
 )
 host_roots = _together(
-    option("--path.sysfs", "sysfs", type=PATH, default="/sys", help="The host's /sys."),
+    option("--path.sysfs", "sysfs", type=PATH, default="/sys", callback=_existing, help="The host's /sys."),
     option("--path.procfs", "procfs", type=PATH, default="/proc", help="The host's /proc."),
     option("--path.cgroupfs", "cgroupfs", type=PATH, default="/sys/fs/cgroup", help="The host's cgroups."),
 )
