@@ -136,6 +136,7 @@ def test_closing_the_terminal_ends_the_stack(tmp_path):
         stdin=line,
         stdout=line,
         stderr=line,
+        env=os.environ | {"PYTHONUNBUFFERED": "1"},  # Then even an empty write reaches the dead terminal.
     )
     os.close(line)
     try:

@@ -30,7 +30,8 @@ class _Commands(click.Group):
         except UserError as error:
             raise click.ClickException(str(error)) from None
         finally:
-            print(end="", flush=True)  # while a failure can still be reported
+            if sys.stdout:  # which is None if it was closed before we began
+                sys.stdout.flush()  # while a failure can still be reported
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         try:
