@@ -6,7 +6,8 @@ cat >"$CONTAINERS_CONF" <<EOF
 [containers]
 netns = "host"
 # Left to themselves, they ask for more than root may have where it lacks CAP_SYS_RESOURCE.
-default_ulimits = ["nofile=1024:$(ulimit -Hn)", "nproc=4096:4096"]
+# Soft and hard are equal, since containers made through Podman 4.3's Docker API fail to start otherwise.
+default_ulimits = ["nofile=$(ulimit -Hn):$(ulimit -Hn)", "nproc=4096:4096"]
 default_sysctls = []
 [engine]
 cgroup_manager = "cgroupfs"
