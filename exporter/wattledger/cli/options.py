@@ -68,6 +68,12 @@ state_dir = option(
     show_default="/var/lib/wattledger for root, else ~/.local/state/wattledger",
     help="Where the books are kept.",
 )
+node_name = option(
+    "--node-name", default=lambda: os.uname().nodename, show_default="the host name", help="The `node` label."
+)
+run_socket = option(
+    "--run.socket", default="wattledger", help="The name by which `wattledger run` finds the node exporter."
+)
 host_roots = _together(
     option("--path.sysfs", "sysfs", type=PATH, default="/sys", callback=_existing, help="The host's /sys."),
     option("--path.procfs", "procfs", type=PATH, default="/proc", help="The host's /proc."),

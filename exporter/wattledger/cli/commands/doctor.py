@@ -3,7 +3,6 @@ from pathlib import Path
 import click
 
 from wattledger.cli import options
-from wattledger.cli.commands.node import node_name_option
 
 _COLOURS = {"ok": "green", "measured": "green", "covered": "green", "down": "red", "absent": "dim"}
 
@@ -11,7 +10,7 @@ _COLOURS = {"ok": "green", "measured": "green", "covered": "green", "down": "red
 @click.command("doctor")
 @options.config_file
 @options.state_dir
-@node_name_option
+@options.node_name
 @options.host_roots
 def command(
     config_file: Path | None, state_dir: Path, node_name: str, sysfs: Path, procfs: Path, cgroupfs: Path

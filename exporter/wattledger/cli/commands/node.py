@@ -1,20 +1,14 @@
-import os
 from pathlib import Path
 
 import click
 
 from wattledger.cli import options
-from wattledger.cli.commands.run import socket_option
-
-node_name_option = options.option(
-    "--node-name", default=lambda: os.uname().nodename, show_default="the host name", help="The `node` label."
-)
 
 
 @click.command("node")
 @options.server(9877, 5, "Seconds between readings.")
-@node_name_option
-@socket_option
+@options.node_name
+@options.run_socket
 @options.host_roots
 def command(
     config_file: Path | None,

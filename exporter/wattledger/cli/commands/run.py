@@ -4,17 +4,13 @@ import click
 
 from wattledger.cli import options
 
-socket_option = options.option(
-    "--run.socket", default="wattledger", help="The name by which `wattledger run` finds the node exporter."
-)
-
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @options.option("--job", show_default="the program's name", help="The job's name in the dashboards.")
 @options.option("--json", "json_file", type=options.PATH, help="Also write the figures to this file.")
 @options.config_file
 @options.state_dir
-@socket_option
+@options.run_socket
 @options.host_roots
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
 def command(
