@@ -30,6 +30,10 @@ class Part(Struct):
     command_uj: int = 0
     command_idle_uj: int = 0
 
+    @property
+    def command_active_uj(self) -> int:
+        return self.command_uj - self.command_idle_uj
+
 
 class Figures(Struct):
     tariff: Tariff

@@ -88,7 +88,7 @@ def cut_to_fit(theirs: runs.Figures, own: runs.Figures) -> runs.Figures:
             scale = part_of(active_uj, max(0, seen.machine_uj - idle_uj)) if seen else 1
         else:
             scale = part_of(was_uj, now_uj) if component == "other" else part_of(theirs.busy_us, own.busy_us)
-        cut_uj = max(round(active_uj * scale), part.command_uj - part.command_idle_uj)
+        cut_uj = max(round(active_uj * scale), part.command_active_uj)
         was_uj, now_uj = was_uj + active_uj, now_uj + cut_uj
         idle_uj = max(idle_uj, part.command_idle_uj)
         parts[component] = replace(part, machine_uj=idle_uj + cut_uj, machine_idle_uj=idle_uj)
@@ -98,8 +98,7 @@ def cut_to_fit(theirs: runs.Figures, own: runs.Figures) -> runs.Figures:
 def missed_gpu_work(theirs: runs.Figures, own: runs.Figures) -> list[str]:
     """A note, if an exporter gave the command clearly less: it looks at a card's processes only at a tick."""
     booked_uj, seen_uj = (
-        part.command_uj - part.command_idle_uj if (part := figures.parts.get("gpu")) else 0
-        for figures in (theirs, own)
+        part.command_active_uj if (part := figures.parts.get("gpu")) else 0 for figures in (theirs, own)
     )
     if booked_uj >= 0.95 * seen_uj:
         return []
