@@ -2,8 +2,10 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.nvml import StandInNvml
 from tests.support.programs import ROOT
 
 os.environ["PATH"] = os.pathsep.join(
@@ -20,3 +22,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def nvml(tmp_path, monkeypatch):
+    return StandInNvml(tmp_path).load(monkeypatch)

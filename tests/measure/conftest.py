@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from tests.meters.conftest import machine, nvml
+from tests.meters.conftest import machine
 
-__all__ = ["machine", "nvml"]
+__all__ = ["machine"]
 
 
 @pytest.fixture(autouse=True)

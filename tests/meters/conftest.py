@@ -2,17 +2,11 @@ import pytest
 
 from tests.support.machine import Machine
 from tests.support.metering import Metering
-from tests.support.nvml import StandInNvml
 
 
 @pytest.fixture
 def machine(tmp_path):
     return Machine(tmp_path)
-
-
-@pytest.fixture
-def nvml(tmp_path, monkeypatch):
-    return StandInNvml(tmp_path).load(monkeypatch)
 
 
 @pytest.fixture

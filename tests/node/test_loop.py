@@ -8,7 +8,7 @@ import pytest
 
 from tests.jobs.fakes import FakeNode
 from tests.support.machine import Machine, write
-from tests.support.nvml import GPU_IS_LOST, StandInNvml
+from tests.support.nvml import GPU_IS_LOST
 from wattledger.config import Config
 from wattledger.config.grid import GridConfig
 from wattledger.config.schema import IdleConfig
@@ -135,11 +135,6 @@ def test_state_in_format_1_opens_whole_and_its_downtime_is_booked(machine):
     assert [line.energy_uj for line in statement.devices] == [1500 * 10**6]
     assert {line.epoch for line in statement.jobs} == epochs
     assert sum(sum(line.energy_uj) for line in statement.jobs) == 1500 * 10**6
-
-
-@pytest.fixture
-def nvml(tmp_path, monkeypatch):
-    return StandInNvml(tmp_path).load(monkeypatch)
 
 
 def job_joules(view, job_name, component, share):
