@@ -11,7 +11,7 @@ from pathlib import Path
 from wattledger.config import Config
 from wattledger.config.grid import GridConfig
 from wattledger.config.prometheus import PriceConfig
-from wattledger.host import Host
+from wattledger.host import Clock, Host
 from wattledger.node.loop import Node
 from wattledger.node.program import Exporter
 from wattledger.node.status import SIMULATED
@@ -46,8 +46,8 @@ class _Job:
 class _Simulation:
     """Both the meter and the scheduler of one node. Each `read` moves it on to the present."""
 
-    def __init__(self, name: str) -> None:
-        self._clock = Host().clock
+    def __init__(self, name: str, clock: Clock) -> None:
+        self._clock = clock
         self._at = self._clock.now()
         self._seconds = 0.0
         self._origin = os.urandom(4).hex()
@@ -105,7 +105,8 @@ class _Simulation:
         ]
 
     def owners(self, pids: Iterable[int]) -> dict[int, str]:
-        return {pid: self._jobs[pid].name.job_id for pid in pids}
+        # The node also asks about the last tick's processes, which may have ended.
+        return {pid: self._jobs[pid].name.job_id for pid in pids if pid in self._jobs}
 
     def ages(self, keys: Iterable[str]) -> dict[str, float]:
         return {}
@@ -126,8 +127,8 @@ class _Simulation:
         pass
 
 
-def _open(name: str, zone: str, state: Path) -> tuple[Node, Config]:
-    simulation = _Simulation(name)
+def open_node(name: str, zone: str, state: Path, clock: Clock) -> tuple[Node, Config]:
+    simulation = _Simulation(name, clock)
 
     class SimulatedHost(Host):
         def cpu_busy_us(self) -> dict[int, int]:
@@ -139,7 +140,8 @@ def _open(name: str, zone: str, state: Path) -> tuple[Node, Config]:
         pue=1.2,
         price=PriceConfig(per_kwh=0.25, currency="EUR"),
     )
-    return Node(config, SimulatedHost(), name, state / name, lambda: simulation, lambda _: simulation), config
+    host = SimulatedHost(clock=clock)
+    return Node(config, host, name, state / name, lambda: simulation, lambda _: simulation), config
 
 
 def main(state: str, *addresses: str) -> None:
@@ -148,7 +150,7 @@ def main(state: str, *addresses: str) -> None:
     with ExitStack() as stack:
         exporters = []
         for number, (address, zone) in enumerate(zip(addresses, ZONES, strict=True), 1):
-            node, config = _open(f"simulated-{number}", zone, Path(state))
+            node, config = open_node(f"simulated-{number}", zone, Path(state), Clock())
             stack.enter_context(closing(node))
             exporters.append(Exporter(node, config, address, Security(None), TICK_SECONDS))
         while True:

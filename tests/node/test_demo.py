@@ -1,0 +1,17 @@
+import random
+from contextlib import closing
+
+from tests.support.machine import ManualClock
+from wattledger.node import demo
+
+
+def test_a_simulated_node_runs_on_after_its_gpu_jobs_end(tmp_path):
+    random.seed(1)
+    clock = ManualClock()
+    node, _ = demo.open_node("simulated-1", "DE", tmp_path, clock)
+    with closing(node):
+        for _ in range(20 * 60 // demo.TICK_SECONDS):
+            clock.seconds += demo.TICK_SECONDS
+            statement = node.tick().statement
+    assert sum(line.finished and line.energy_uj[0] > 0 for line in statement.jobs) >= 3
+    assert sum(sum(line.energy_uj) for line in statement.jobs) == sum(d.energy_uj for d in statement.devices)
