@@ -182,10 +182,12 @@ class JobLine(Struct, frozen=True, gc=False):
     energy_uj: tuple[int, ...]
     """By `SLOTS`."""
     start_time: float
-    duration_seconds: float
+    last_use_time: float
     finished: bool
-    mean_grams_per_kwh: float | None
-    """The energy-weighted grid intensity, where each posting came with its own."""
+
+    @property
+    def duration_seconds(self) -> float:
+        return self.last_use_time - self.start_time
 
 
 class Statement(Struct, frozen=True):
@@ -195,3 +197,5 @@ class Statement(Struct, frozen=True):
     jobs: tuple[JobLine, ...] = ()
     gap_seconds: dict[str, float] = {}
     """Time for which energy could not be recovered, by reason."""
+    time: float = 0.0
+    """When it was stored, by the clock that dates the jobs."""

@@ -93,13 +93,12 @@ def test_a_finished_job_stays_for_ten_minutes_of_being_scraped(ledger):
     assert not ledger.tick(seconds=60, scraped=60)
 
 
-def test_the_start_time_is_when_the_counter_was_first_served(ledger):
+def test_the_start_time_is_the_first_use_of_energy_however_late_the_first_scrape(ledger):
+    began = ledger.clock.unix()
     ledger.tick("a")
-    [served] = ledger.tick("a", seconds=86400)
-    assert served.start_time == pytest.approx(ledger.clock.unix(), abs=0.01)
-    ledger.tick("a", scraped=15)
-    [later] = ledger.tick("a", scraped=15)
-    assert (later.start_time, later.duration_seconds) == (served.start_time, pytest.approx(86415))
+    ledger.tick("a", seconds=86400)
+    [line] = ledger.tick("a", scraped=15)
+    assert (line.start_time - began, line.duration_seconds) == pytest.approx((0, 86410), abs=0.001)
 
 
 def test_jobs_past_the_limit_are_folded_into_their_team_for_life(tmp_path):

@@ -1,6 +1,6 @@
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -263,3 +263,22 @@ def test_a_job_pays_for_its_last_work_on_a_card_that_it_has_left(tmp_path, nvml)
         work(node, 600)
         view = work(node, 30)
     assert [job_joules(view, job, "gpu", "active") for job in ("train.service", "_system")] == [1600, 30]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("step", [7200, -7200])
+def test_a_step_of_the_wall_clock_changes_no_duration_and_no_age(machine, restart, step):
+    def ages(view):
+        lines = view.statement.jobs
+        return {
+            (round(line.duration_seconds), round(view.statement.time - line.start_time)) for line in lines
+        }
+
+    with ExitStack() as stack:
+        node = stack.enter_context(opened(machine))
+        assert ages(run(node, machine, 3)) == {(10, 10)}
+        machine.host.clock.boot_time += step
+        if restart:
+            stack.close()
+            node = stack.enter_context(opened(machine))
+        assert ages(run(node, machine, 1)) == {(15, 15)}

@@ -1,5 +1,6 @@
 import time
 
+import pytest
 import requests
 
 from tests.support.programs import wait_for
@@ -46,3 +47,18 @@ def test_prometheus_is_expected_back_after_one_scrape_but_probes_are_not(serve):
         assert not is_due(server.scrapers)
         session.get(f"{server.url}/metrics", headers=header)
     assert wait_for(lambda: is_due(server.scrapers), 20)
+
+
+@pytest.mark.parametrize(
+    ("headers", "counts"),
+    [
+        ({"Accept": "*/*"}, False),
+        ({"Accept": "text/html,application/xhtml+xml"}, False),
+        ({"Accept": "text/plain;version=0.0.4"}, True),
+        ({"X-Prometheus-Scrape-Timeout-Seconds": "10"}, True),
+    ],
+)
+def test_only_a_scraper_moves_the_clock_that_retires_finished_jobs(serve, headers, counts):
+    server = serve()
+    assert requests.get(f"{server.url}/metrics", headers=headers).ok
+    assert bool(server.site.take_scraped_seconds()) == counts

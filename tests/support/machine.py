@@ -55,13 +55,13 @@ def set_number(path, value):
 class ManualClock(Clock):
     def __init__(self):
         self.seconds = 1000.0
-        self._boot_unix = time.time() - self.seconds
+        self.boot_time = time.time() - self.seconds
 
     def now(self):
         return Instant(self.seconds, self.seconds)
 
     def unix(self):
-        return self._boot_unix + self.seconds
+        return self.boot_time + self.seconds
 
 
 class Zone:

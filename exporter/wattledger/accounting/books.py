@@ -1,6 +1,7 @@
 """The books: every device's joules and every job's, in balance, and published only once stored."""
 
 import logging
+import math
 import os
 from collections.abc import Container, Mapping, Sequence
 from operator import add
@@ -40,15 +41,14 @@ class _Heading(Struct):
     place: Place
     opened: float
     published: bool
-    served: float | None = None
     ended: float | None = None
     """On the clock that runs only while we are scraped."""
 
 
 class _Balance(Struct, array_like=True):
     energy_uj: tuple[int, ...] = (0,) * len(SLOTS)
-    period: tuple[float, float] | None = None
-    uj_times_intensity: float | None = None
+    period: tuple[float, float] = (math.inf, -math.inf)
+    """Its first and latest use of energy."""
 
 
 class _Account(Struct):
@@ -108,7 +108,6 @@ class Books:
         energy_uj: Sequence[int],
         period: tuple[float, float],
         named: bool = True,
-        grams_per_kwh: float | None = None,
     ) -> None:
         """Add a row of `SLOTS`, used between two Unix times, to a job. An empty row only updates labels."""
         account = self._open.get(key)
@@ -121,14 +120,20 @@ class Books:
         account = account or self._account_for(key, name, place, named)
         balance = account.balance
         balance.energy_uj = tuple(map(add, balance.energy_uj, energy_uj))
-        first, last = balance.period or period
+        first, last = balance.period
         balance.period = min(first, period[0]), max(last, period[1])
-        if grams_per_kwh is not None:
-            balance.uj_times_intensity = (balance.uj_times_intensity or 0) + sum(energy_uj) * grams_per_kwh
         self._changes[f"balance/{account.epoch}"] = balance
 
     def post_gap(self, reason: str, seconds: float) -> None:
         self._cover.gap_seconds[reason] = self._cover.gap_seconds.get(reason, 0) + seconds
+
+    def shift_times(self, seconds: float) -> None:
+        """Follow a step of the wall clock, so that every stored time stays on the clock now in force."""
+        for account in self._accounts.values():
+            self._amend(account).opened += seconds
+            first, last = account.balance.period
+            account.balance.period = first + seconds, last + seconds
+            self._changes[f"balance/{account.epoch}"] = account.balance
 
     def commit(
         self, live: Container[str], scraped_seconds: float, marks: object, last: bool = False
@@ -140,8 +145,6 @@ class Books:
         postings are kept for the next commit and the statement stays as it was.
         """
         now = self._clock.unix()
-        if scraped_seconds:
-            self._mark_served()
         if self.health.state == "up":  # or scrapers saw an old statement, without the jobs that ended since
             self._cover.scraped_seconds += scraped_seconds
         if self._folded:
@@ -213,34 +216,21 @@ class Books:
         del self._accounts[account.epoch]
         self._changes |= {f"heading/{account.epoch}": None, f"balance/{account.epoch}": None}
 
-    def _mark_served(self) -> None:
-        for line in self.statement.jobs:
-            account = self._accounts.get(line.epoch)
-            if account and account.heading.served is None:
-                self._amend(account).served = line.start_time
-
     def _statement(self) -> Statement:
-        # Until its first scrape, a counter's start time moves with the clock.
-        now = round(self._clock.unix(), 3)
-        lines = []
-        for account in self._accounts.values():
-            heading, balance = account.heading, account.balance
-            if heading.published:
-                weighted = balance.uj_times_intensity
-                lines.append(
-                    JobLine(
-                        account.epoch,
-                        heading.key,
-                        heading.name,
-                        heading.place,
-                        balance.energy_uj,
-                        heading.served or now,
-                        balance.period[1] - balance.period[0] if balance.period else 0,
-                        heading.ended is not None,
-                        None if weighted is None else weighted / sum(balance.energy_uj),
-                    )
-                )
-        return Statement(self._cover.devices, tuple(lines), dict(self._cover.gap_seconds))
+        lines = tuple(
+            JobLine(
+                account.epoch,
+                account.heading.key,
+                account.heading.name,
+                account.heading.place,
+                account.balance.energy_uj,
+                *account.balance.period,
+                account.heading.ended is not None,
+            )
+            for account in self._accounts.values()
+            if account.heading.published
+        )
+        return Statement(self._cover.devices, lines, dict(self._cover.gap_seconds), self._cover.saved)
 
     def _save(self) -> bool:
         try:

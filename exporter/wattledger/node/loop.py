@@ -24,6 +24,9 @@ from wattledger.node.reservations import Reservations
 from wattledger.node.view import DeviceView, View
 from wattledger.records import Counter, GpuUse, Health, Instant, JobName, JobUse, Place, Reading, Tariff
 
+# The two clocks are read one after the other, so they always differ a little.
+_LEAST_CLOCK_STEP_SECONDS = 0.5
+
 
 class Tracker(Protocol):
     def sample(self) -> list[JobUse]: ...
@@ -43,6 +46,8 @@ class _BootMarks(Struct):
     meters: list[Mark] = []
     jobs: dict[str, int] | None = None
     platform_debt_uj: int = 0
+    boot_time: float | None = None
+    """The wall clock less the uptime. It changes only when the wall clock is stepped."""
 
 
 class _Stored(Struct):
@@ -100,6 +105,7 @@ class Node:
         jobs = self.tracker.sample()
         now, busy_total_us = self._host.clock.now(), self._host.cpu_busy_us()
         seconds = now.awake - self._boot.at.awake
+        boot_time = self._follow_wall_clock()
         busy_us = busy_between(self._boot.busy_us, busy_total_us)
 
         uses = {reading.device.name: reading.use for reading in readings if reading.use}
@@ -113,11 +119,17 @@ class Node:
             device = view.span.device
             counter = Counter(self.place.node, device.component, device.name, device.method)
             self._books.post_device(counter, view.span.energy_uj, view.idle_uj)
-        energy = self._post_jobs(jobs, allocation.by_job, seconds)
+        energy = self._post_jobs(jobs, allocation.by_job, seconds, boot_time + now.uptime)
 
         meter_marks = self._meter_marks.all()
         self._boot = _BootMarks(
-            self._host.boot_id, now, busy_total_us, meter_marks, self.tracker.marks(), self._excess.debt_uj
+            self._host.boot_id,
+            now,
+            busy_total_us,
+            meter_marks,
+            self.tracker.marks(),
+            self._excess.debt_uj,
+            boot_time,
         )
         marks = _Stored(self._boot, self._baselines.learned, self._tariffs)
         statement = self._books.commit(energy, scraped_seconds, marks, last)
@@ -141,6 +153,16 @@ class Node:
         self.tracker.close()
         self.meter.close()
         self._books.close()
+
+    def _follow_wall_clock(self) -> float:
+        """Moves the stored times along with any step of the wall clock, and returns the boot time."""
+        boot_time = self._host.clock.unix() - self._host.clock.now().uptime
+        if self._boot.boot_time is None:
+            return boot_time
+        if abs(step := boot_time - self._boot.boot_time) < _LEAST_CLOCK_STEP_SECONDS:
+            return self._boot.boot_time
+        self._books.shift_times(step)
+        return boot_time
 
     def _cpu_health(self, readable: bool) -> Health:
         if readable:
@@ -189,10 +211,9 @@ class Node:
         return spans
 
     def _post_jobs(
-        self, jobs: list[JobUse], by_job: dict[str, list[int]], seconds: float
+        self, jobs: list[JobUse], by_job: dict[str, list[int]], seconds: float, now: float
     ) -> dict[str, list[int]]:
         """Returns each live key's row."""
-        now = self._host.clock.unix()
         rows = {}
         for job in jobs:
             row = rows[job.key] = by_job.pop(job.key, [])

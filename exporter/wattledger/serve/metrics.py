@@ -33,7 +33,7 @@ JOB_START = Metric(
     "wattledger_job_start_time_seconds",
     "gauge",
     ("node", "job_id", "epoch"),
-    "When an epoch's counters were first served.",
+    "An epoch's first use of energy, by the node's clock.",
 )
 JOB_DURATION = Metric(
     "wattledger_job_duration_seconds",
@@ -41,11 +41,17 @@ JOB_DURATION = Metric(
     ("node", "job_id", "epoch"),
     "The time from an epoch's first use of energy to its latest.",
 )
-JOB_MEAN_INTENSITY = Metric(
-    "wattledger_job_mean_intensity_grams_per_kwh",
+JOB_END = Metric(
+    "wattledger_job_end_time_seconds",
     "gauge",
     ("node", "job_id", "epoch"),
-    "For energy that is booked late: the mean grid intensity at its times of use, weighted by energy.",
+    "An epoch's last use of energy. It is present once the epoch has ended.",
+)
+TICK_TIME = Metric(
+    "wattledger_tick_time_seconds",
+    "gauge",
+    NODE_LABELS,
+    "The node's clock at its last tick, from which its skew follows.",
 )
 GAP = Metric(
     "wattledger_gap_seconds_total",
@@ -121,10 +127,10 @@ class BookFamilies:
             if energy_uj
         )
         yield JOB_ENERGY, energy
-        yield JOB_START, ((short, job.start_time) for job, (_, short) in jobs)
+        yield JOB_START, ((short, round(job.start_time, 3)) for job, (_, short) in jobs)
         yield JOB_DURATION, ((short, round(job.duration_seconds, 3)) for job, (_, short) in jobs)
-        means = ((short, job.mean_grams_per_kwh) for job, (_, short) in jobs)
-        yield JOB_MEAN_INTENSITY, ((short, mean) for short, mean in means if mean is not None)
+        yield JOB_END, ((short, round(job.last_use_time, 3)) for job, (_, short) in jobs if job.finished)
+        yield TICK_TIME, [(labels(node=self._node, cluster=self._cluster), round(statement.time, 3))]
         gaps = statement.gap_seconds.items()
         yield (
             GAP,

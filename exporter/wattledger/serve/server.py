@@ -6,6 +6,7 @@ import socketserver
 import sys
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -21,6 +22,9 @@ MAX_REQUEST_BYTES = 16 << 10
 IDLE_SECONDS = 75
 _SOCKET_BUFFER_BYTES = 128 << 10
 _PROBES = ("/-/healthy", "/-/ready")
+
+Api = Callable[[str, str], Reply]
+"""Answers a path under /api/ and its query string, in the request's own thread."""
 
 log = logging.getLogger("wattledger")
 
@@ -67,20 +71,28 @@ class _Handler(BaseHTTPRequestHandler):
         self.rfile.left = MAX_REQUEST_BYTES
         if header("Content-Length", "0") != "0" or header("Transfer-Encoding"):
             self.close_connection = True
-        path, policy = self.path.partition("?")[0], self.server.security.policy()
+        path, _, query = self.path.partition("?")
+        policy, by_scraper = self.server.security.policy(), self._is_scraper()
         if not policy.admits(self.request):
             reply = _refuse(HTTPStatus.FORBIDDEN)
         elif path not in _PROBES and (
             status := policy.passwords.refusal(header("Authorization", ""), client)
         ):
             reply = _refuse(status)
+        elif self.server.api and path.startswith("/api/"):
+            reply = self.server.api(path, query)
         else:
-            reply = self.server.answer(path, header("Accept", ""), header("Accept-Encoding", ""))
+            reply = self.server.answer(path, header("Accept", ""), header("Accept-Encoding", ""), by_scraper)
         self._send(reply, policy.headers)
         if (self.command, path, reply.status) == ("GET", "/metrics", 200):
-            self.server.scrapers.served(
-                client, asked_at, "X-Prometheus-Scrape-Timeout-Seconds" in self.headers
-            )
+            self.server.scrapers.served(client, asked_at, by_scraper)
+
+    def _is_scraper(self) -> bool:
+        """Scrapers send their timeout, or name a version of the format. Browsers and curl do neither."""
+        names_version = "version=" in self.headers.get("Accept", "")
+        return self.command == "GET" and (
+            names_version or "X-Prometheus-Scrape-Timeout-Seconds" in self.headers
+        )
 
     def _send(self, reply: Reply, headers: dict[str, str]) -> None:
         self.send_response_only(reply.status)
@@ -103,8 +115,9 @@ class Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, address: str, site: Site, security: Security) -> None:
+    def __init__(self, address: str, site: Site, security: Security, api: Api | None = None) -> None:
         self.site = site
+        self.api = api
         self.security = security
         self.connections = Connections()
         self.scrapers = Scrapers()
@@ -127,9 +140,9 @@ class Server(socketserver.ThreadingTCPServer):
         # No polling: the thread ends with the process, and an idle exporter should not wake.
         threading.Thread(target=self.serve_forever, args=(3600,), name="http", daemon=True).start()
 
-    def answer(self, path: str, accept: str, accept_encoding: str) -> Reply:
+    def answer(self, path: str, accept: str, accept_encoding: str, by_scraper: bool) -> Reply:
         """In one thread, since malloc keeps a heap for each, as large as the most that it ever rendered."""
-        return self._renderer.submit(self.site.answer, path, accept, accept_encoding).result()
+        return self._renderer.submit(self.site.answer, path, accept, accept_encoding, by_scraper).result()
 
     def server_bind(self) -> None:
         if self.address_family == socket.AF_INET6:

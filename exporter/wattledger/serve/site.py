@@ -46,13 +46,20 @@ class Site:
         with self._lock:
             self._snapshot = _Snapshot(families, page, self._clock.now().awake)
 
+    def confirm(self) -> None:
+        """The loop is alive, and the last snapshot still holds."""
+        if self._snapshot:
+            self._snapshot.made = self._clock.now().awake
+
     def take_scraped_seconds(self) -> float:
-        """For how long we have been scraped since the last call."""
+        """For how long a scraper has been calling since the last call. People's requests do not count."""
         with self._lock:
             seconds, self._scraped_seconds = self._scraped_seconds, 0.0
         return seconds
 
-    def answer(self, path: str, accept: str = "", accept_encoding: str = "") -> Reply:
+    def answer(
+        self, path: str, accept: str = "", accept_encoding: str = "", by_scraper: bool = False
+    ) -> Reply:
         now = self._clock.now().awake
         if path == "/-/healthy":
             age = now - (self._snapshot.made if self._snapshot else self._started)
@@ -69,8 +76,9 @@ class Site:
                 return snapshot.replies.get(path) or snapshot.replies.setdefault(path, _page(snapshot))
             form = "application/openmetrics-text" in accept, "gzip" in accept_encoding
             reply = snapshot.replies.get(form) or snapshot.replies.setdefault(form, _metrics(snapshot, *form))
-            pause, self._last_scrape = now - self._last_scrape, now
-            self._scraped_seconds += min(max(pause, 1e-6), _LONGEST_SCRAPE_SECONDS)
+            if by_scraper:
+                pause, self._last_scrape = now - self._last_scrape, now
+                self._scraped_seconds += min(pause, _LONGEST_SCRAPE_SECONDS)
             return reply
 
 
