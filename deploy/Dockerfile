@@ -3,8 +3,8 @@
 ARG BASE=docker.io/library/python:3.13-slim-trixie
 
 FROM ${BASE} AS build
-# Empty, for a smaller image with no Dataflow client.
-ARG EXTRAS=dataflow
+# The clients for Dataflow and PostgreSQL. Leave either out for a smaller image.
+ARG EXTRAS=dataflow,postgres
 # With no network: "--no-index --find-links dist/wheels", after deploy/fetch-wheels.sh.
 ARG PIP_FLAGS=""
 WORKDIR /src

@@ -14,4 +14,4 @@ wheel=("$1"/wattledger-*.whl)
 # hatchling lets the Dockerfile build from source with no network.
 "${pip[@]}" download --dest "$1" --only-binary :all: --python-version "$2" \
   --platform "manylinux_2_28_$machine" --platform "manylinux_2_17_$machine" --platform "manylinux2014_$machine" \
-  --constraint "$source/requirements/dev.txt" "${wheel[0]}[dataflow]" hatchling
+  --constraint "$source/requirements/dev.txt" "${wheel[0]}[dataflow,postgres]" hatchling

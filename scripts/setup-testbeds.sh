@@ -7,6 +7,8 @@ PACKAGES=(slurmd slurmctld slurm-client munge debootstrap podman buildah runc co
   containernetworking-plugins iproute2 openssl procps systemd victoria-metrics chromium shellcheck
   lsb-release gcc libc6-dev) # What tcc builds does not load in a bed on Debian 13.
 command -v npm >/dev/null || PACKAGES+=(npm) # Debian's would displace a Node.js from elsewhere.
+# Any version's server will do, and installing Debian's beside another could displace that one's packages.
+compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || PACKAGES+=(postgresql)
 CONDA=(kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm etcd docker-compose)
 
 fail() {
@@ -16,16 +18,20 @@ fail() {
 
 install_packages() {
   local package absent=() policy=/usr/sbin/policy-rc.d preset=/run/systemd/system-preset/00-wattledger.preset
+  local clusters=/etc/postgresql-common/createcluster.d/zz-wattledger.conf
   for package in "${PACKAGES[@]}"; do
     [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || absent+=("$package")
   done
   ((${#absent[@]})) || return 0
   echo "Installing: ${absent[*]}" >&2
   ( # Debian starts and enables a service as it installs it, unless these two files say no.
-    trap 'rm -f "$policy" "$preset"; [[ ! -e $policy.kept ]] || mv "$policy.kept" "$policy"' EXIT
+    trap 'rm -f "$policy" "$preset" "$clusters"; [[ ! -e $policy.kept ]] || mv "$policy.kept" "$policy"' EXIT
     [[ ! -e $policy ]] || mv "$policy" "$policy.kept"
     printf '#!/bin/sh\nexit 101\n' | install -m 755 /dev/stdin "$policy"
     echo 'disable *' | install -D -m 644 /dev/stdin "$preset"
+    # The tests make PostgreSQL clusters of their own.
+    [[ ${absent[-1]} != postgresql ]] ||
+      echo 'create_main_cluster = false' | install -D -m 644 /dev/stdin "$clusters"
     apt-get -qq -o Acquire::Retries=3 update
     DEBIAN_FRONTEND=noninteractive apt-get -qq -o Acquire::Retries=3 -o DPkg::Lock::Timeout=300 \
       install --no-install-recommends "${absent[@]}" >/dev/null
@@ -73,10 +79,11 @@ install_base() {
 
 # For the base's Python, since nothing in a bed can reach a package index.
 install_wheels() {
-  [[ $BEDS/wheels.done -nt requirements/dev.txt && $BEDS/wheels.done -nt $BEDS/base.done ]] && return
+  local stamp=$BEDS/wheels.done
+  [[ $stamp -nt requirements/dev.txt && $stamp -nt deploy/fetch-wheels.sh && $stamp -nt $BEDS/base.done ]] && return
   PYTHON=.venv/bin/python deploy/fetch-wheels.sh "$BEDS/wheels" \
     "$(chroot "$BEDS/base" python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])')"
-  touch "$BEDS/wheels.done"
+  touch "$stamp"
 }
 
 ((EUID == 0)) || fail "The test beds need root: run \`sudo make test-all\`, on a machine that you can spare."
