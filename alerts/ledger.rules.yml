@@ -1,269 +1,401 @@
 # wattledger's recording rules, written by `wattledger export`; docs/rules.md explains them.
-# Names that begin with `wattledger:` are private.
+# None of them reads its own output. Names that begin with `wattledger:` are private.
+#
+# Where a scrape adds a label that we have too, Prometheus renames ours to exported_*, and `label_replace`
+# takes it back. `max by` then drops the scrape's labels, and counts two replicas once.
+# `x ^ 0` is 1 with the labels of x.
 groups:
   - name: wattledger-ledger
     interval: 1m
     rules:
-      # Each epoch's meters: its kWh, their idle part, their modelled part and, where the collector has
-      # priced late minutes itself, its grams. `topk` keeps the newer row after `instance` has changed.
-      - record: wattledger:reading
+      # Scrape targets that the ledger has found to be a second exporter on one node.
+      - record: wattledger:duplicate
         expr: |
-          label_replace(max by (cluster, scheduler, job_id, job_name, team, user, grid_zone, node, epoch, meter) (label_replace(label_replace(label_replace(label_replace(topk by (epoch, meter) (1,
-            label_replace(
-              sum without (component, share) (last_over_time(wattledger_job_energy_joules_total{scheduler="dataflow"}[5m]))
-              * on (job, instance, cluster, node, exported_node, epoch) group_left ()
-                max by (job, instance, cluster, node, exported_node, epoch) (last_over_time(wattledger_job_mean_intensity_grams_per_kwh[5m]))
-              * on (job, instance, cluster, node, exported_node) group_left () max by (job, instance, cluster, node, exported_node) (last_over_time(wattledger_pue[5m])),
-              "meter", "grams", "", "")
-            or on (meter) label_replace(sum without (component, share) (
-              last_over_time(wattledger_job_energy_joules_total[5m])
-              and on (job, instance, cluster, node, exported_node, component) (
-                last_over_time(wattledger_device_energy_joules_total{method="modelled"}[5m])
-                unless on (job, instance, cluster, node, exported_node, component) changes(wattledger_device_energy_joules_total{method!="modelled"}[5m]) > 0
-              )
-            ), "meter", "modelled_kwh", "", "")
-            or on (meter) label_replace(sum without (component, share) (
-              last_over_time(wattledger_job_energy_joules_total{share="idle"}[5m])
-            ), "meter", "idle_kwh", "", "")
-            or on (meter) label_replace(sum without (component, share) (
-              last_over_time(wattledger_job_energy_joules_total[5m])
-            ), "meter", "kwh", "", "")
-          ),
-            "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-            "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)")) / 3.6e6, "account", "$1", "meter", "(.+)")
+          max by (cluster, node, job, instance) (
+            label_replace(label_replace(
+              max by (cluster, node, target_job, target_instance) (
+                label_replace(label_replace(label_replace(label_replace(
+                  last_over_time(wattledger_ledger_duplicate_exporter_info[5m]),
+                  "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+                  "target_job", "$1", "exported_target_job", "(.+)"), "target_instance", "$1", "exported_target_instance", "(.+)")
+              ),
+              "job", "$1", "target_job", "(.+)"), "instance", "$1", "target_instance", "(.+)")
+          )
+
+      # The energy of each epoch, which is one job's counters on one node.
+      - record: wattledger:epoch_kwh
+        expr: |
+          max by (cluster, scheduler, team, user, grid_zone, job_id, job_name, node, epoch) (
+            label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
+            label_replace(label_replace(label_replace(
+              sum without (component, share, exported_component, exported_share) (
+                last_over_time(wattledger_job_energy_joules_total[5m])
+              ),
+              "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
+              "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
+              "grid_zone", "$1", "exported_grid_zone", "(.+)"), "job_id", "$1", "exported_job_id", "(.+)"),
+              "job_name", "$1", "exported_job_name", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+              "epoch", "$1", "exported_epoch", "(.+)")
+            unless on (cluster, node, job, instance) wattledger:duplicate
+          ) / 3.6e6
 
       # A gauge that names only its node holds for all of that node's jobs.
       - record: wattledger:pue
         expr: |
-          max by (cluster, node, grid_zone) (label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_pue[5m]),
-            "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-            "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"))
-          or max by (cluster, node, grid_zone) (wattledger:reading{meter="kwh"}) ^ 0 * on (node) group_left () max by (node) (max by (cluster, node, grid_zone) (label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_pue[5m]),
-            "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-            "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)")))
-
-      # Grams per metered kWh when there is no live intensity.
-      - record: wattledger:default_price
-        expr: |
-          wattledger:pue * on (cluster, node, grid_zone) group_left (basis) topk by (cluster, node, grid_zone) (1, label_replace(label_replace(
-            label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_grid_default_grams_per_kwh[5m]),
+          max by (cluster, node, grid_zone) (
+            label_replace(label_replace(label_replace(
+              last_over_time(wattledger_pue[5m]),
               "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-              "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
-            "basis", "yearly", "", ""), "basis", "$1", "origin", "(.+)"))
-          or on (cluster, node, grid_zone) wattledger:pue * on (node) group_left (basis) topk by (node) (1, label_replace(label_replace(
-            label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_grid_default_grams_per_kwh[5m]),
-              "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-              "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
-            "basis", "yearly", "", ""), "basis", "$1", "origin", "(.+)"))
+              "grid_zone", "$1", "exported_grid_zone", "(.+)")
+          )
+          or max by (cluster, node, grid_zone) (wattledger:epoch_kwh) ^ 0
+          * on (node) group_left () max by (node) (
+            label_replace(
+              last_over_time(wattledger_pue[5m]),
+              "node", "$1", "exported_node", "(.+)")
+          )
 
-      # The price in force.
-      - record: wattledger:price
-        labels: {account: grams}
+      # Each node's intensity now: the zone's live one, or else the node's default. The last live value stands
+      # in for a collector that is away, but not for one that has withdrawn it.
+      - record: wattledger:intensity
         expr: |
-          label_replace(
-            wattledger:pue
-            * on (grid_zone) group_left () max by (grid_zone) (
-              # Just after an outage, most of what is booked was used during it: take its mean.
-              (wattledger_grid_intensity_integral_total - last_over_time(wattledger_grid_intensity_integral_total[6h] offset 2m))
-              / (wattledger_grid_covered_seconds_total - last_over_time(wattledger_grid_covered_seconds_total[6h] offset 2m) > 300)
-              or on (grid_zone) wattledger_grid_intensity_grams_per_kwh
-              # The last value stands in for a collector that is away, not for one that has withdrawn it.
-              or on (grid_zone) last_over_time(wattledger_grid_intensity_grams_per_kwh[2h])
-                unless on (grid_zone) last_over_time(wattledger_grid_intensity_age_seconds[2h]) > 7200
-            ), "basis", "live", "", "")
-          or on (cluster, node, grid_zone) wattledger:default_price
-
-      # How the grams of late minutes divide between a live intensity and the default one.
-      - record: wattledger:late_posting
-        expr: |
-          label_replace(
-            wattledger:reading{meter="grams"} ^ 0
-            * on (job_id) group_left () max by (job_id) (
-              last_over_time(wattledger_dataflow_live_intensity_ratio[5m]) or wattledger:reading{meter="grams"} * 0) > 0, "basis", "live", "", "")
-          or wattledger:reading{meter="grams"} ^ 0
-            * on (cluster, node, grid_zone) group_left (basis) topk by (cluster, node, grid_zone) (1, wattledger:default_price) ^ 0
-            * on (job_id) group_left () (1 - max by (job_id) (
-              last_over_time(wattledger_dataflow_live_intensity_ratio[5m]) or wattledger:reading{meter="grams"} * 0)) > 0
-
-      # The books. One evaluation stores how far each meter has been read and every sum that depends on
-      # that, so a missed, late or failed evaluation only delays a booking. Never split this rule.
-      - record: wattledger:ledger
-        expr: |
-          (last_over_time(wattledger:ledger{book="opened"}[6h])
-            or on () label_replace(vector(time()), "book", "opened", "", ""))
-          or on (book) label_replace(wattledger:reading and on (cluster, node, grid_zone) wattledger:price, "book", "seen", "", "")
-          or on (book) sum by (cluster, scheduler, job_id, job_name, team, user, grid_zone, book, account, basis) (
-            # The balances so far, of which a job's end when its counters have gone...
-            last_over_time(wattledger:ledger{book="group"}[6h])
-            or on (book) last_over_time(wattledger:ledger{book="job"}[6h])
-              and on (cluster, scheduler, job_id) wattledger:reading{meter="kwh"}
-            # ...plus each meter's growth since its watermark...
-            or on (meter) clamp_min(
-              max by (epoch, meter) (wattledger:reading and on (cluster, node, grid_zone) wattledger:price)
-              - on (epoch, meter) (
-                # A node that has just fallen back on a model has modelled nothing yet.
-                max by (epoch, meter) (
-                  wattledger:reading{meter="modelled_kwh"} and on (epoch) wattledger:ledger{book="seen", meter="kwh"}
-                  unless on (epoch) wattledger:ledger{book="seen", meter="modelled_kwh"}
-                )
-                or max by (epoch, meter) (last_over_time(wattledger:ledger{book="seen"}[6h]))
-                # With no watermark, a young epoch counts from zero and an older one from here.
-                or max by (epoch, meter) (wattledger:reading)
-                  * on (epoch) group_left () (max by (epoch) (last_over_time(wattledger_job_start_time_seconds[5m])) <= bool scalar(clamp_min((last_over_time(wattledger:ledger{book="opened"}[6h])
-                    or on () label_replace(vector(time()), "book", "opened", "", "")) - 180, time() - 21600 + 180)))
-              ), 0)
-            # ...posted to its job and its group.
-            * on (epoch, meter) group_right () (
+          max by (cluster, node, grid_zone, basis) (
+            label_replace(
               label_replace(
-                wattledger:reading{meter!="grams"} ^ 0
-                or on (basis) (
-                  wattledger:late_posting
-                  or on (epoch) wattledger:reading{meter="kwh"} ^ 0 * on (cluster, node, grid_zone) group_left (account, basis) topk by (cluster, node, grid_zone) (1, wattledger:price)
-                ),
-                "book", "job", "", "")
-              or on (book) label_replace(max by (cluster, scheduler, team, user, grid_zone, epoch, meter, account, basis) (
-                wattledger:reading{meter!="grams"} ^ 0
-                or on (basis) (
-                  wattledger:late_posting
-                  or on (epoch) wattledger:reading{meter="kwh"} ^ 0 * on (cluster, node, grid_zone) group_left (account, basis) topk by (cluster, node, grid_zone) (1, wattledger:price)
+                wattledger:pue ^ 0 * on (grid_zone) group_left (origin) label_replace(
+                  max by (grid_zone) (
+                    label_replace(
+                      wattledger_grid_intensity_grams_per_kwh,
+                      "grid_zone", "$1", "exported_grid_zone", "(.+)")
+                  )
+                  or max by (grid_zone) (
+                    label_replace(
+                      last_over_time(wattledger_grid_intensity_grams_per_kwh[2h]),
+                      "grid_zone", "$1", "exported_grid_zone", "(.+)")
+                  )
+                  unless max by (grid_zone) (
+                    label_replace(
+                      last_over_time(wattledger_grid_intensity_age_seconds[2h]),
+                      "grid_zone", "$1", "exported_grid_zone", "(.+)")
+                  ) > 7200, "origin", "live", "", ""
                 )
-              ), "book", "group", "", "")
-            )
+                or on (cluster, node, grid_zone) wattledger:pue ^ 0
+                * on (cluster, node, grid_zone) group_left (origin) topk by (cluster, node, grid_zone) (
+                  1, max by (cluster, node, grid_zone, origin) (
+                    label_replace(label_replace(label_replace(label_replace(
+                      last_over_time(wattledger_grid_default_grams_per_kwh[5m]),
+                      "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+                      "grid_zone", "$1", "exported_grid_zone", "(.+)"), "origin", "$1", "exported_origin", "(.+)")
+                  )
+                )
+                or on (cluster, node, grid_zone) wattledger:pue ^ 0
+                * on (node) group_left (origin) topk by (node) (
+                  1, max by (cluster, node, grid_zone, origin) (
+                    label_replace(label_replace(label_replace(label_replace(
+                      last_over_time(wattledger_grid_default_grams_per_kwh[5m]),
+                      "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+                      "grid_zone", "$1", "exported_grid_zone", "(.+)"), "origin", "$1", "exported_origin", "(.+)")
+                  )
+                ), "basis", "yearly", "", ""
+              ),
+              "basis", "$1", "origin", "(.+)")
           )
-
-      # When each book began. A job's id can return after its book has ended; this tells the two apart.
-      - record: wattledger:started
-        expr: |
-          min_over_time(wattledger:started[6h]) and on (cluster, scheduler, job_id, job_name, team, user, grid_zone, book) wattledger:ledger{book=~"job|group", account="kwh"}
-          or label_replace(
-            floor(min by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (wattledger:ledger{book="seen", meter="kwh"} ^ 0 * on (epoch) group_left () max by (epoch) (last_over_time(wattledger_job_start_time_seconds[5m])))) > scalar(clamp_min((last_over_time(wattledger:ledger{book="opened"}[6h])
-              or on () label_replace(vector(time()), "book", "opened", "", "")) - 180, time() - 21600 + 180)),
-            "book", "job", "", "")
-          or max by (cluster, scheduler, job_id, job_name, team, user, grid_zone, book) (wattledger:ledger{book=~"job|group", account="kwh"}) ^ 0 * scalar(floor(vector(time())))
-
-      # A job's opening balance: what its counters show beyond its book. It never falls.
-      - record: wattledger:opening
-        expr: |
-          max by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (
-            sum by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (wattledger:ledger{book="seen", meter="kwh"}) - on (cluster, scheduler, job_id, job_name, team, user, grid_zone) wattledger:ledger{book="job", account="kwh"} > 1e-6
-            or on (book) last_over_time(wattledger:opening[6h]) * on (cluster, scheduler, job_id, job_name, team, user, grid_zone) group_left (book) wattledger:started{book="job"} ^ 0
-          )
-
-      # The public names. First, every account of every job and group; no series of these two restarts.
-      - record: job:wattledger_booked:total
-        expr: |
-          (
-            label_replace(wattledger:opening, "account", "opening_kwh", "", "")
-            or on (account) label_replace(wattledger:opening * on (cluster, scheduler, job_id, job_name, team, user, grid_zone) avg by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (
-              (wattledger:reading{meter="kwh"} and on (job_id) wattledger:opening) ^ 0 * on (cluster, node, grid_zone) group_left () max by (cluster, node, grid_zone) (wattledger:default_price)
-            ), "account", "opening_grams", "", "")
-            or on (account) label_replace(wattledger:started{book="job"} - on (cluster, scheduler, job_id, job_name, team, user, grid_zone) min by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (
-              (wattledger:reading{meter="kwh"} and on (job_id) wattledger:opening) ^ 0 * on (epoch) group_left () max by (epoch) (last_over_time(wattledger_job_start_time_seconds[5m]))
-            ) > 1, "account", "opening_seconds", "", "")
-            or on (account) label_replace(max by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (
-              wattledger:ledger{book="seen", meter="kwh"} ^ 0 * on (epoch) group_left () max by (epoch) (
-                last_over_time(wattledger_job_start_time_seconds[5m])
-                + last_over_time(wattledger_job_duration_seconds[5m])
-              )
-            ) - on (cluster, scheduler, job_id, job_name, team, user, grid_zone) wattledger:started{book="job"} >= 0, "account", "seconds", "", "")
-            or on (account) wattledger:ledger{book="job"}
-          )
-          * on (cluster, scheduler, job_id, job_name, team, user, grid_zone) group_left (started, book) count_values without (book) ("started", wattledger:started{book="job"})
-      - record: group:wattledger_booked:total
-        expr: |
-          wattledger:ledger{book="group"}
-          * on (cluster, scheduler, team, user, grid_zone) group_left (started, book) count_values without (book) ("started", wattledger:started{book="group"})
-      # A longer memory would add a `kept` copy of these two here.
-
-      - record: job:wattledger_energy_kwh:total
-        expr: sum by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (job:wattledger_booked:total{account=~"kwh|opening_kwh"})
-      - record: job:wattledger_carbon_grams:total
-        expr: sum by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (job:wattledger_booked:total{account=~"grams|opening_grams"})
-      - record: team:wattledger_energy_kwh:total
-        expr: sum by (team) (wattledger:ledger{book="group", account="kwh"})
-      - record: team:wattledger_carbon_grams:total
-        expr: sum by (team) (wattledger:ledger{book="group", account="grams"})
-      - record: user:wattledger_energy_kwh:total
-        expr: sum by (team, user) (wattledger:ledger{book="group", account="kwh"})
-      - record: user:wattledger_carbon_grams:total
-        expr: sum by (team, user) (wattledger:ledger{book="group", account="grams"})
-      - record: top:wattledger_carbon_grams:total
-        expr: topk by (team) (10, job:wattledger_carbon_grams:total{scheduler!="node"})
-
-      - record: job:wattledger_power_watts:rate
-        expr: |
-          sum by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (rate(wattledger:reading{meter="kwh", scheduler!="dataflow"}[3m])
-            or on (scheduler) topk by (job_id) (1, wattledger:reading{meter="kwh", scheduler="dataflow"}) ^ 0
-              * on (job_id) group_left () max by (job_id) (wattledger_dataflow_power_watts) / 3.6e6) * 3.6e6
-      - record: job:wattledger_carbon_grams:rate
-        expr: |
-          sum by (cluster, scheduler, job_id, job_name, team, user, grid_zone) ((rate(wattledger:reading{meter="kwh", scheduler!="dataflow"}[3m])
-            or on (scheduler) topk by (job_id) (1, wattledger:reading{meter="kwh", scheduler="dataflow"}) ^ 0
-              * on (job_id) group_left () max by (job_id) (wattledger_dataflow_power_watts) / 3.6e6) * on (cluster, node, grid_zone) group_left () topk by (cluster, node, grid_zone) (1, wattledger:price))
-      - record: group:wattledger_power_watts:rate
-        expr: sum by (cluster, scheduler, team, user, grid_zone) (job:wattledger_power_watts:rate)
-      - record: group:wattledger_carbon_grams:rate
-        expr: sum by (cluster, scheduler, team, user, grid_zone) (job:wattledger_carbon_grams:rate)
 
       - record: zone:wattledger_intensity_grams_per_kwh:avg
         expr: |
-          avg by (grid_zone, basis) (wattledger:price / on (cluster, node, grid_zone) group_left () wattledger:pue)
+          avg by (grid_zone, basis) (wattledger:intensity)
+
       - record: zone:wattledger_pue:avg
-        expr: avg by (cluster, grid_zone) (wattledger:pue)
+        expr: |
+          avg by (cluster, grid_zone) (wattledger:pue)
+
       - record: zone:wattledger_price_per_kwh:avg
         expr: |
-          avg by (cluster, grid_zone, currency) (wattledger:pue
-            * on (cluster, node) group_left (currency) topk by (cluster, node) (1,
-              label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_price_per_kwh[5m]),
-                "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-                "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)")))
+          avg by (cluster, grid_zone, currency) (
+            wattledger:pue * on (cluster, node) group_left (currency) topk by (cluster, node) (
+              1, max by (cluster, node, currency) (
+                label_replace(label_replace(label_replace(
+                  last_over_time(wattledger_price_per_kwh[5m]),
+                  "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+                  "currency", "$1", "exported_currency", "(.+)")
+              )
+            )
+          )
+
+      # The ledger supplies the epochs that have left their nodes, so that a job's total does not fall.
+      - record: job:wattledger_energy_kwh:total
+        expr: |
+          sum by (cluster, scheduler, team, user, grid_zone, job_id, job_name) (
+            wattledger:epoch_kwh
+            or on (epoch) max by (cluster, scheduler, team, user, grid_zone, job_id, job_name, epoch) (
+              label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
+              label_replace(label_replace(
+                wattledger_job_epoch_kwh
+                or last_over_time(wattledger_job_epoch_kwh[5m]) unless on () wattledger_ledger_opened_time_seconds,
+                "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
+                "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
+                "grid_zone", "$1", "exported_grid_zone", "(.+)"), "job_id", "$1", "exported_job_id", "(.+)"),
+                "job_name", "$1", "exported_job_name", "(.+)"), "epoch", "$1", "exported_epoch", "(.+)")
+            )
+          )
+
+      # kWh x PUE x intensity: the mean that the job met, if the ledger knows it, or else the present one.
+      - record: job:wattledger_carbon_grams:total
+        expr: |
+          job:wattledger_energy_kwh:total * max by (cluster, scheduler, team, user, grid_zone, job_id, job_name) (
+            label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
+            label_replace(
+              last_over_time(wattledger_job_grams_per_kwh[5m]),
+              "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
+              "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
+              "grid_zone", "$1", "exported_grid_zone", "(.+)"), "job_id", "$1", "exported_job_id", "(.+)"),
+              "job_name", "$1", "exported_job_name", "(.+)")
+          )
+          or sum by (cluster, scheduler, team, user, grid_zone, job_id, job_name) (
+            wattledger:epoch_kwh
+            * on (cluster, node, grid_zone) group_left () (wattledger:pue * max by (cluster, node, grid_zone) (wattledger:intensity))
+          )
+
+      - record: top:wattledger_carbon_grams:total
+        expr: |
+          topk by (team) (10, job:wattledger_carbon_grams:total{scheduler!="node"})
+
+      # Dataflow's counters grow in bursts, so its power comes from the collector's gauge.
+      - record: wattledger:watts
+        expr: |
+          sum by (cluster, scheduler, team, user, grid_zone, job_id, job_name, node) (
+            rate(wattledger:epoch_kwh{scheduler!="dataflow"}[3m]) * 3.6e6
+          )
+          or on (scheduler) max by (cluster, scheduler, team, user, grid_zone, job_id, job_name, node) (
+            label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
+            label_replace(label_replace(
+              last_over_time(wattledger_dataflow_power_watts[5m]),
+              "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
+              "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
+              "grid_zone", "$1", "exported_grid_zone", "(.+)"), "job_id", "$1", "exported_job_id", "(.+)"),
+              "job_name", "$1", "exported_job_name", "(.+)"), "node", "$1", "exported_node", "(.+)")
+          )
+
+      - record: job:wattledger_power_watts:rate
+        expr: |
+          sum by (cluster, scheduler, team, user, grid_zone, job_id, job_name) (wattledger:watts)
+
+      - record: job:wattledger_carbon_grams:rate
+        expr: |
+          sum by (cluster, scheduler, team, user, grid_zone, job_id, job_name) (
+            wattledger:watts
+            * on (cluster, node, grid_zone) group_left () (wattledger:pue * max by (cluster, node, grid_zone) (wattledger:intensity))
+          ) / 3.6e6
+
+      - record: group:wattledger_power_watts:rate
+        expr: |
+          sum by (cluster, scheduler, team, user, grid_zone) (job:wattledger_power_watts:rate)
+
+      - record: group:wattledger_carbon_grams:rate
+        expr: |
+          sum by (cluster, scheduler, team, user, grid_zone) (job:wattledger_carbon_grams:rate)
+
+      # The ledger's counters. Series with no renamed label skip `label_replace`, which is slow.
+      - record: group:wattledger_booked:total
+        expr: |
+          max by (cluster, scheduler, team, user, grid_zone, account, basis, started) (
+            last_over_time(wattledger_group_booked_total{
+              exported_cluster="", exported_scheduler="", exported_team="", exported_user="",
+              exported_grid_zone="", exported_account="", exported_basis="", exported_started=""
+            }[5m])
+            or label_replace(
+              label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
+              label_replace(label_replace(
+                last_over_time(wattledger_group_booked_total{exported_cluster!=""}[5m])
+                or last_over_time(wattledger_group_booked_total{exported_scheduler!=""}[5m])
+                or last_over_time(wattledger_group_booked_total{exported_team!=""}[5m])
+                or last_over_time(wattledger_group_booked_total{exported_user!=""}[5m])
+                or last_over_time(wattledger_group_booked_total{exported_grid_zone!=""}[5m])
+                or last_over_time(wattledger_group_booked_total{exported_account!=""}[5m])
+                or last_over_time(wattledger_group_booked_total{exported_basis!=""}[5m])
+                or last_over_time(wattledger_group_booked_total{exported_started!=""}[5m]),
+                "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
+                "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
+                "grid_zone", "$1", "exported_grid_zone", "(.+)"), "account", "$1", "exported_account", "(.+)"),
+                "basis", "$1", "exported_basis", "(.+)"), "started", "$1", "exported_started", "(.+)"),
+              "basis", "", "account", ".*(kwh|seconds)"
+            )
+          )
+
+      - record: job:wattledger_booked:total
+        expr: |
+          max by (cluster, scheduler, team, user, grid_zone, job_id, job_name, account, basis, started) (
+            last_over_time(wattledger_job_booked_total{
+              exported_cluster="", exported_scheduler="", exported_team="", exported_user="",
+              exported_grid_zone="", exported_job_id="", exported_job_name="", exported_account="",
+              exported_basis="", exported_started=""
+            }[5m])
+            or label_replace(
+              label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
+              label_replace(label_replace(label_replace(label_replace(
+                last_over_time(wattledger_job_booked_total{exported_cluster!=""}[5m])
+                or last_over_time(wattledger_job_booked_total{exported_scheduler!=""}[5m])
+                or last_over_time(wattledger_job_booked_total{exported_team!=""}[5m])
+                or last_over_time(wattledger_job_booked_total{exported_user!=""}[5m])
+                or last_over_time(wattledger_job_booked_total{exported_grid_zone!=""}[5m])
+                or last_over_time(wattledger_job_booked_total{exported_job_id!=""}[5m])
+                or last_over_time(wattledger_job_booked_total{exported_job_name!=""}[5m])
+                or last_over_time(wattledger_job_booked_total{exported_account!=""}[5m])
+                or last_over_time(wattledger_job_booked_total{exported_basis!=""}[5m])
+                or last_over_time(wattledger_job_booked_total{exported_started!=""}[5m]),
+                "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
+                "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
+                "grid_zone", "$1", "exported_grid_zone", "(.+)"), "job_id", "$1", "exported_job_id", "(.+)"),
+                "job_name", "$1", "exported_job_name", "(.+)"), "account", "$1", "exported_account", "(.+)"),
+                "basis", "$1", "exported_basis", "(.+)"), "started", "$1", "exported_started", "(.+)"),
+              "basis", "", "account", ".*(kwh|seconds)"
+            )
+          )
+
+      # Ranges take this as the sign that the counters are stored, so it must never come before them.
       - record: site:wattledger_opened_time_seconds:max
-        expr: max(wattledger:ledger{book="opened"})
+        expr: |
+          max(last_over_time(wattledger_ledger_opened_time_seconds[5m]))
+          and count(group:wattledger_booked:total)
+
+      - record: team:wattledger_energy_kwh:total
+        expr: |
+          sum by (team) (group:wattledger_booked:total{account="kwh"})
+
+      - record: team:wattledger_carbon_grams:total
+        expr: |
+          sum by (team) (group:wattledger_booked:total{account="grams"})
+
+      - record: user:wattledger_energy_kwh:total
+        expr: |
+          sum by (team, user) (group:wattledger_booked:total{account="kwh"})
+
+      - record: user:wattledger_carbon_grams:total
+        expr: |
+          sum by (team, user) (group:wattledger_booked:total{account="grams"})
+
+      # Whole days and months, as restated.
+      - record: group:wattledger_period:max
+        expr: |
+          max by (cluster, scheduler, team, user, grid_zone, period, account) (
+            label_replace(
+              label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
+                {__name__=~"wattledger_period_(kwh|grams|restated_grams)"},
+                "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
+                "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
+                "grid_zone", "$1", "exported_grid_zone", "(.+)"), "period", "$1", "exported_period", "(.+)"),
+              "account", "$1", "__name__", "wattledger_period_(.+)"
+            )
+          )
+
+      # Energy that the ledger's audit found on devices but in no job.
       - record: team:wattledger_gap_kwh:increase1h
         expr: |
-          sum by (team) (
-            wattledger:opening - last_over_time(wattledger:opening[6h] offset 1h) or wattledger:opening
-          ) > 1e-3
+          label_replace(
+            sum(
+              max by (cluster, node) (
+                label_replace(label_replace(
+                  last_over_time(wattledger_ledger_unattributed_kwh[5m]),
+                  "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)")
+              )
+            ), "team", "none", "", ""
+          )
 
       # Readings that each node has lost. A machine that boots or sleeps runs no jobs. The counter appears
       # with its first gap, so the zero tells a new gap from the old ones of a node that is new to us.
       - record: wattledger:gap_seconds
         expr: |
-          sum by (cluster, node) (max by (cluster, node, reason) (
-            label_replace(label_replace(label_replace(label_replace(last_over_time(wattledger_gap_seconds_total{reason!~"reboot|suspend"}[5m]),
-              "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-              "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)")))
+          sum by (cluster, node) (
+            max by (cluster, node, reason) (
+              label_replace(label_replace(label_replace(
+                last_over_time(wattledger_gap_seconds_total{reason!~"reboot|suspend", exported_reason!~"reboot|suspend"}[5m]),
+                "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+                "reason", "$1", "exported_reason", "(.+)")
+            )
+          )
           or max by (cluster, node) (wattledger:pue) * 0
+
       # Each of the node's jobs is short of that time. A restart costs less than a minute.
       - record: job:wattledger_gap_seconds:increase
         expr: |
-          max by (cluster, scheduler, job_id, job_name, team, user, grid_zone) (wattledger:reading{meter="kwh"} ^ 0 * on (cluster, node) group_left () (
-            wattledger:gap_seconds - last_over_time(wattledger:gap_seconds[6h] offset 1s) > 60))
+          max by (cluster, scheduler, team, user, grid_zone, job_id, job_name) (
+            (wattledger:gap_seconds - last_over_time(wattledger:gap_seconds[6h] offset 1s) > 60)
+            + on (cluster, node) group_right () wattledger:epoch_kwh * 0
+          )
 
-  # Sparse copies, for ranges of weeks.
   - name: wattledger-copies
-    interval: 1h
+    interval: 10m
     rules:
-      # Each job's latest figures, once: `==` finds those that have been copied already.
+      # Sparse copies, for ranges of weeks. After a pause in the rules, they take in what ended meanwhile.
       - record: job:wattledger_booked:hourly
         expr: |
-          last_over_time(job:wattledger_booked:total[6h])
-          unless last_over_time(job:wattledger_booked:total[6h]) == last_over_time(job:wattledger_booked:hourly[6h])
-      - record: group:wattledger_booked:hourly
-        expr: last_over_time(group:wattledger_booked:total[6h])
-      - record: top:wattledger_carbon_grams:hourly
-        expr: topk by (team) (10, max_over_time(top:wattledger_carbon_grams:total[1h]))
+          job:wattledger_booked:total
+          or (
+            max by (cluster, scheduler, team, user, grid_zone, job_id, job_name, account, basis, started) (
+              last_over_time(wattledger_job_booked_total{
+                exported_cluster="", exported_scheduler="", exported_team="", exported_user="",
+                exported_grid_zone="", exported_job_id="", exported_job_name="", exported_account="",
+                exported_basis="", exported_started=""
+              }[6h])
+              or label_replace(
+                label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
+                label_replace(label_replace(label_replace(label_replace(
+                  last_over_time(wattledger_job_booked_total{exported_cluster!=""}[6h])
+                  or last_over_time(wattledger_job_booked_total{exported_scheduler!=""}[6h])
+                  or last_over_time(wattledger_job_booked_total{exported_team!=""}[6h])
+                  or last_over_time(wattledger_job_booked_total{exported_user!=""}[6h])
+                  or last_over_time(wattledger_job_booked_total{exported_grid_zone!=""}[6h])
+                  or last_over_time(wattledger_job_booked_total{exported_job_id!=""}[6h])
+                  or last_over_time(wattledger_job_booked_total{exported_job_name!=""}[6h])
+                  or last_over_time(wattledger_job_booked_total{exported_account!=""}[6h])
+                  or last_over_time(wattledger_job_booked_total{exported_basis!=""}[6h])
+                  or last_over_time(wattledger_job_booked_total{exported_started!=""}[6h]),
+                  "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
+                  "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
+                  "grid_zone", "$1", "exported_grid_zone", "(.+)"), "job_id", "$1", "exported_job_id", "(.+)"),
+                  "job_name", "$1", "exported_job_name", "(.+)"), "account", "$1", "exported_account", "(.+)"),
+                  "basis", "$1", "exported_basis", "(.+)"), "started", "$1", "exported_started", "(.+)"),
+                "basis", "", "account", ".*(kwh|seconds)"
+              )
+            )
+            or last_over_time(job:wattledger_booked:total[6h])
+          ) unless on () last_over_time(wattledger:copied[15m])
 
-      # Books older than a day, and when they began: what a range needs if its start is no longer stored.
-      - record: job:wattledger_booked:aged
+      - record: group:wattledger_booked:hourly
         expr: |
-          job:wattledger_booked:total and on (cluster, scheduler, job_id, job_name, team, user, grid_zone) wattledger:started{book="job"} < time() - 86400
-          or label_replace(
-            count_values without (book) ("started", wattledger:started{book="job"} < time() - 86400)
-            * on (cluster, scheduler, job_id, job_name, team, user, grid_zone) group_left () wattledger:started{book="job"}, "account", "start_seconds", "", "")
-      - record: group:wattledger_booked:aged
+          group:wattledger_booked:total and on () vector(time() % 3600) < 600
+          or (
+            max by (cluster, scheduler, team, user, grid_zone, account, basis, started) (
+              last_over_time(wattledger_group_booked_total{
+                exported_cluster="", exported_scheduler="", exported_team="", exported_user="",
+                exported_grid_zone="", exported_account="", exported_basis="", exported_started=""
+              }[6h])
+              or label_replace(
+                label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
+                label_replace(label_replace(
+                  last_over_time(wattledger_group_booked_total{exported_cluster!=""}[6h])
+                  or last_over_time(wattledger_group_booked_total{exported_scheduler!=""}[6h])
+                  or last_over_time(wattledger_group_booked_total{exported_team!=""}[6h])
+                  or last_over_time(wattledger_group_booked_total{exported_user!=""}[6h])
+                  or last_over_time(wattledger_group_booked_total{exported_grid_zone!=""}[6h])
+                  or last_over_time(wattledger_group_booked_total{exported_account!=""}[6h])
+                  or last_over_time(wattledger_group_booked_total{exported_basis!=""}[6h])
+                  or last_over_time(wattledger_group_booked_total{exported_started!=""}[6h]),
+                  "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
+                  "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
+                  "grid_zone", "$1", "exported_grid_zone", "(.+)"), "account", "$1", "exported_account", "(.+)"),
+                  "basis", "$1", "exported_basis", "(.+)"), "started", "$1", "exported_started", "(.+)"),
+                "basis", "", "account", ".*(kwh|seconds)"
+              )
+            )
+            or last_over_time(group:wattledger_booked:total[6h])
+          ) unless on () last_over_time(wattledger:copied[15m])
+
+      - record: top:wattledger_carbon_grams:hourly
         expr: |
-          group:wattledger_booked:total and on (cluster, scheduler, team, user, grid_zone) wattledger:started{book="group"} < time() - 86400
-          or label_replace(
-            count_values without (book) ("started", wattledger:started{book="group"} < time() - 86400)
-            * on (cluster, scheduler, team, user, grid_zone) group_left () wattledger:started{book="group"}, "account", "start_seconds", "", "")
+          topk by (team) (10, max_over_time(top:wattledger_carbon_grams:total[1h]))
+          and on () vector(time() % 3600) < 600
+
+      - record: wattledger:copied
+        expr: |
+          count(group:wattledger_booked:total)

@@ -9,11 +9,7 @@ LEDGER = "alerts/ledger.rules.yml"
 _PATTERNS = ("alerts/*.rules.yml", "alerts/runbooks/*.md", "dashboards/*.json")
 
 
-def export(
-    directory: Path,
-    memory_seconds: int = rules.DEFAULT_MEMORY_SECONDS,
-    interval_seconds: int = rules.DEFAULT_INTERVAL_SECONDS,
-) -> list[Path]:
+def export(directory: Path, interval_seconds: int = rules.DEFAULT_INTERVAL_SECONDS) -> list[Path]:
     """Replaces our own files under `directory`, leaves any others, and returns what it wrote."""
     source = _bundle()
     texts = {
@@ -21,7 +17,7 @@ def export(
         for pattern in _PATTERNS
         for path in sorted(source.glob(pattern))
     }
-    texts[LEDGER] = rules.render(memory_seconds, interval_seconds)
+    texts[LEDGER] = rules.render(interval_seconds)
     try:
         return [_replace(directory / name, text) for name, text in texts.items()]
     except OSError as error:

@@ -1,59 +1,299 @@
-"""Renders the recording rules from `ledger.template.yml`."""
+"""Builds the recording rules, whose windows depend on how often they run. docs/rules.md explains them."""
 
-import re
-from importlib.resources import files
-
-import yaml
-
-from wattledger.booked import LONGEST_MEMORY_SECONDS, USUAL_MEMORY_SECONDS
-from wattledger.errors import UserError
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from textwrap import fill, indent
 
 HOUR = 3600
-DEFAULT_MEMORY_SECONDS = USUAL_MEMORY_SECONDS
 DEFAULT_INTERVAL_SECONDS = 60
 
+GROUP = "cluster, scheduler, team, user, grid_zone"
+JOB = f"{GROUP}, job_id, job_name"
+PLACE = "cluster, node, grid_zone"
+BOOK = "account, basis, started"
+EPOCH = f"{JOB}, node, epoch"
 
-def render(
-    memory_seconds: int = DEFAULT_MEMORY_SECONDS, interval_seconds: int = DEFAULT_INTERVAL_SECONDS
-) -> str:
-    """The rule file. `memory_seconds` is the longest outage that the books bridge."""
-    least_seconds = max(2 * HOUR, 4 * interval_seconds)
-    if not least_seconds <= memory_seconds <= LONGEST_MEMORY_SECONDS:
-        limits = f"{_duration(least_seconds)} and {_duration(LONGEST_MEMORY_SECONDS)}"
-        raise UserError(f"The rules' memory must be between {limits}.")
-    recent_seconds = max(300, 2 * interval_seconds)
-    header, body = files(__package__).joinpath("ledger.template.yml").read_text().split("\n---\n")
-    pieces = yaml.safe_load(header) | {
-        "INTERVAL": _duration(interval_seconds),
-        "COPY_INTERVAL": _duration(max(interval_seconds, min(HOUR, 60 * interval_seconds))),
-        "MEMORY": _duration(memory_seconds),
-        "MEMORY_SECONDS": str(memory_seconds),
-        "RECENT": _duration(recent_seconds),
-        "RECENT_SECONDS": str(recent_seconds),
-        # By then after an outage, every node has been scraped and booked.
-        "CATCH_UP": _duration(interval_seconds + 60),
-        # Several scrapes even at a short interval, so that live panels do not flicker.
-        "RATE_WINDOW": _duration(max(60, 3 * interval_seconds)),
-        # The longest that the first evaluation may follow the first scrape.
-        "GRACE_SECONDS": str(interval_seconds + 120),
-    }
-    if memory_seconds <= USUAL_MEMORY_SECONDS:
-        pieces["KEPT"] = "# A longer memory would add a `kept` copy of these two here."
-    return _expand(body, pieces)
+_HEADER = """\
+# wattledger's recording rules, written by `wattledger export`; docs/rules.md explains them.
+# None of them reads its own output. Names that begin with `wattledger:` are private.
+#
+# Where a scrape adds a label that we have too, Prometheus renames ours to exported_*, and `label_replace`
+# takes it back. `max by` then drops the scrape's labels, and counts two replicas once.
+# `x ^ 0` is 1 with the labels of x.
+groups:
+"""
 
 
-def _expand(text: str, pieces: dict[str, str]) -> str:
-    """Replaces each <NAME>, indenting a piece of several lines like the line that uses it."""
+@dataclass(frozen=True)
+class _Rule:
+    name: str
+    promql: str
+    comment: str = ""
 
-    def expand_line(line: str) -> str:
-        indent = " " * (len(line) - len(line.lstrip()))
-        return re.sub(
-            r"<([A-Z_]+)>", lambda use: _expand(pieces[use[1]], pieces).replace("\n", "\n" + indent), line
+
+def render(interval_seconds: int = DEFAULT_INTERVAL_SECONDS) -> str:
+    """The rule file."""
+    # Long enough to bridge a few failed scrapes.
+    recent = _duration(max(300, 2 * interval_seconds))
+    # Several scrapes even at a short interval, so that live panels do not flicker.
+    rate_window = _duration(max(60, 3 * interval_seconds))
+    # A finished job is on show for about 20 minutes, so some copy always finds its final figures.
+    copy_seconds = max(interval_seconds, min(600, 60 * interval_seconds))
+    each_time = [
+        *_readings(recent),
+        *_factors(recent),
+        *_jobs(recent, rate_window),
+        *_sums(recent),
+        *_gaps(recent),
+    ]
+    ledger = _group("wattledger-ledger", interval_seconds, each_time)
+    return f"{_HEADER}{ledger}\n{_group('wattledger-copies', copy_seconds, _copies(copy_seconds))}"
+
+
+def _readings(recent: str) -> Iterator[_Rule]:
+    """The nodes' counters, which only one rule reads, since that is much of the cost."""
+    target = "cluster, node, target_job, target_instance"
+    duplicates = _scraped("wattledger_ledger_duplicate_exporter_info", target, recent)
+    renamed = _relabel(duplicates, ("job", "target_job"), ("instance", "target_instance"))
+    yield _Rule(
+        "wattledger:duplicate",
+        _call("max by (cluster, node, job, instance) ", renamed),
+        "Scrape targets that the ledger has found to be a second exporter on one node.",
+    )
+    joules = _call(
+        "sum without (component, share, exported_component, exported_share) ",
+        f"last_over_time(wattledger_job_energy_joules_total[{recent}])",
+    )
+    counted = f"{_own(joules, EPOCH)}\nunless on (cluster, node, job, instance) wattledger:duplicate"
+    yield _Rule(
+        "wattledger:epoch_kwh",
+        _call(f"max by ({EPOCH}) ", counted) + " / 3.6e6",
+        "The energy of each epoch, which is one job's counters on one node.",
+    )
+
+
+def _factors(recent: str) -> Iterator[_Rule]:
+    """What turns a node's kWh into carbon and money."""
+    yield _Rule(
+        "wattledger:pue",
+        f"{_scraped('wattledger_pue', PLACE, recent)}\n"
+        f"or max by ({PLACE}) (wattledger:epoch_kwh) ^ 0\n"
+        f"* on (node) group_left () {_scraped('wattledger_pue', 'node', recent)}",
+        "A gauge that names only its node holds for all of that node's jobs.",
+    )
+    gauge = "wattledger_grid_intensity_grams_per_kwh"
+    live = (
+        f"{_scraped(gauge, 'grid_zone')}\nor {_scraped(gauge, 'grid_zone', '2h')}\n"
+        f"unless {_scraped('wattledger_grid_intensity_age_seconds', 'grid_zone', '2h')} > 7200"
+    )
+    default = _scraped("wattledger_grid_default_grams_per_kwh", f"{PLACE}, origin", recent)
+    in_force = "\n".join(
+        [
+            f"wattledger:pue ^ 0 * on (grid_zone) group_left (origin) {_set(live, 'origin', 'live')}",
+            *(
+                f"or on ({PLACE}) wattledger:pue ^ 0\n"
+                f"* on ({key}) group_left (origin) {_call(f'topk by ({key}) ', f'1, {default}')}"
+                for key in (PLACE, "node")
+            ),
+        ]
+    )
+    yield _Rule(
+        "wattledger:intensity",
+        _call(f"max by ({PLACE}, basis) ", _relabel(_set(in_force, "basis", "yearly"), ("basis", "origin"))),
+        "Each node's intensity now: the zone's live one, or else the node's default. The last live value "
+        "stands in for a collector that is away, but not for one that has withdrawn it.",
+    )
+    yield _Rule(
+        "zone:wattledger_intensity_grams_per_kwh:avg", "avg by (grid_zone, basis) (wattledger:intensity)"
+    )
+    yield _Rule("zone:wattledger_pue:avg", "avg by (cluster, grid_zone) (wattledger:pue)")
+    price = _scraped("wattledger_price_per_kwh", "cluster, node, currency", recent)
+    one_price = _call("topk by (cluster, node) ", f"1, {price}")
+    yield _Rule(
+        "zone:wattledger_price_per_kwh:avg",
+        _call(
+            "avg by (cluster, grid_zone, currency) ",
+            f"wattledger:pue * on (cluster, node) group_left (currency) {one_price}",
+        ),
+    )
+
+
+def _jobs(recent: str, rate_window: str) -> Iterator[_Rule]:
+    """Each job's figures, from the nodes' counters. They need no collector."""
+    # The ledger merges old epochs, so older samples are read only while its scrape fails.
+    booked_epochs = (
+        f"wattledger_job_epoch_kwh\nor last_over_time(wattledger_job_epoch_kwh[{recent}])"
+        " unless on () wattledger_ledger_opened_time_seconds"
+    )
+    epochs = _call(f"max by ({JOB}, epoch) ", _own(booked_epochs, f"{JOB}, epoch"))
+    yield _Rule(
+        "job:wattledger_energy_kwh:total",
+        _call(f"sum by ({JOB}) ", f"wattledger:epoch_kwh\nor on (epoch) {epochs}"),
+        "The ledger supplies the epochs that have left their nodes, so that a job's total does not fall.",
+    )
+    # A ruler that writes no stale markers shows two intensities for a while after the basis has changed.
+    priced = f"* on ({PLACE}) group_left () (wattledger:pue * max by ({PLACE}) (wattledger:intensity))"
+    yield _Rule(
+        "job:wattledger_carbon_grams:total",
+        f"job:wattledger_energy_kwh:total * {_scraped('wattledger_job_grams_per_kwh', JOB, recent)}\n"
+        "or " + _call(f"sum by ({JOB}) ", f"wattledger:epoch_kwh\n{priced}"),
+        "kWh x PUE x intensity: the mean that the job met, if the ledger knows it, or else the present one.",
+    )
+    yield _Rule(
+        "top:wattledger_carbon_grams:total",
+        'topk by (team) (10, job:wattledger_carbon_grams:total{scheduler!="node"})',
+    )
+    yield _Rule(
+        "wattledger:watts",
+        _call(
+            f"sum by ({JOB}, node) ",
+            f'rate(wattledger:epoch_kwh{{scheduler!="dataflow"}}[{rate_window}]) * 3.6e6',
         )
+        + f"\nor on (scheduler) {_scraped('wattledger_dataflow_power_watts', f'{JOB}, node', recent)}",
+        "Dataflow's counters grow in bursts, so its power comes from the collector's gauge.",
+    )
+    yield _Rule("job:wattledger_power_watts:rate", f"sum by ({JOB}) (wattledger:watts)")
+    yield _Rule(
+        "job:wattledger_carbon_grams:rate",
+        _call(f"sum by ({JOB}) ", f"wattledger:watts\n{priced}") + " / 3.6e6",
+    )
+    for rate in "wattledger_power_watts:rate", "wattledger_carbon_grams:rate":
+        yield _Rule(f"group:{rate}", f"sum by ({GROUP}) (job:{rate})")
 
-    return "\n".join(map(expand_line, text.split("\n")))
+
+def _sums(recent: str) -> Iterator[_Rule]:
+    """Sums over time, which the ledger keeps and the collector publishes."""
+    yield _Rule(
+        "group:wattledger_booked:total",
+        _booked("group", recent),
+        "The ledger's counters. Series with no renamed label skip `label_replace`, which is slow.",
+    )
+    yield _Rule("job:wattledger_booked:total", _booked("job", recent))
+    yield _Rule(
+        "site:wattledger_opened_time_seconds:max",
+        f"max(last_over_time(wattledger_ledger_opened_time_seconds[{recent}]))\n"
+        "and count(group:wattledger_booked:total)",
+        "Ranges take this as the sign that the counters are stored, so it must never come before them.",
+    )
+    for level, labels in ("team", "team"), ("user", "team, user"):
+        for name, account in ("energy_kwh", "kwh"), ("carbon_grams", "grams"):
+            counters = f'group:wattledger_booked:total{{account="{account}"}}'
+            yield _Rule(f"{level}:wattledger_{name}:total", f"sum by ({labels}) ({counters})")
+    periods = _own('{__name__=~"wattledger_period_(kwh|grams|restated_grams)"}', f"{GROUP}, period")
+    accounts = _call("label_replace", f'{periods},\n"account", "$1", "__name__", "wattledger_period_(.+)"')
+    yield _Rule(
+        "group:wattledger_period:max",
+        _call(f"max by ({GROUP}, period, account) ", accounts),
+        "Whole days and months, as restated.",
+    )
+
+
+def _gaps(recent: str) -> Iterator[_Rule]:
+    """Energy that is missing from some job."""
+    unattributed = _scraped("wattledger_ledger_unattributed_kwh", "cluster, node", recent)
+    yield _Rule(
+        "team:wattledger_gap_kwh:increase1h",
+        _set(_call("sum", unattributed), "team", "none"),
+        "Energy that the ledger's audit found on devices but in no job.",
+    )
+    faults = 'wattledger_gap_seconds_total{reason!~"reboot|suspend", exported_reason!~"reboot|suspend"}'
+    lost = _scraped(faults, "cluster, node, reason", recent)
+    yield _Rule(
+        "wattledger:gap_seconds",
+        _call("sum by (cluster, node) ", lost) + "\nor max by (cluster, node) (wattledger:pue) * 0",
+        "Readings that each node has lost. A machine that boots or sleeps runs no jobs. The counter appears "
+        "with its first gap, so the zero tells a new gap from the old ones of a node that is new to us.",
+    )
+    yield _Rule(
+        "job:wattledger_gap_seconds:increase",
+        _call(
+            f"max by ({JOB}) ",
+            "(wattledger:gap_seconds - last_over_time(wattledger:gap_seconds[6h] offset 1s) > 60)\n"
+            "+ on (cluster, node) group_right () wattledger:epoch_kwh * 0",
+        ),
+        "Each of the node's jobs is short of that time. A restart costs less than a minute.",
+    )
+
+
+def _copies(seconds: int) -> Iterator[_Rule]:
+    """Sparse copies, which make ranges of weeks quick."""
+    once_an_hour = f"and on () vector(time() % {HOUR}) < {seconds}"
+    after_a_pause = f"unless on () last_over_time(wattledger:copied[{_duration(seconds * 3 // 2)}])"
+
+    def missed(book: str) -> str:
+        # The recorded series add what the rules of 0.1.0 booked in their last hour.
+        ended = f"{_booked(book, '6h')}\nor last_over_time({book}:wattledger_booked:total[6h])"
+        return f"or {_call('', ended)} {after_a_pause}"
+
+    yield _Rule(
+        "job:wattledger_booked:hourly",
+        f"job:wattledger_booked:total\n{missed('job')}",
+        "Sparse copies, for ranges of weeks. After a pause in the rules, they take in what ended meanwhile.",
+    )
+    yield _Rule(
+        "group:wattledger_booked:hourly", f"group:wattledger_booked:total {once_an_hour}\n{missed('group')}"
+    )
+    yield _Rule(
+        "top:wattledger_carbon_grams:hourly",
+        f"topk by (team) (10, max_over_time(top:wattledger_carbon_grams:total[1h]))\n{once_an_hour}",
+    )
+    yield _Rule("wattledger:copied", "count(group:wattledger_booked:total)")
+
+
+def _booked(book: str, window: str) -> str:
+    """The ledger's counters for each "job" or "group", with their own labels."""
+    labels = f"{JOB if book == 'job' else GROUP}, {BOOK}"
+    exported = [f"exported_{label}" for label in labels.split(", ")]
+
+    def read(matchers: str) -> str:
+        return f"last_over_time(wattledger_{book}_booked_total{{{matchers}}}[{window}])"
+
+    plain = read("\n" + indent(fill(", ".join(f'{label}=""' for label in exported), 90), "  ") + "\n")
+    renamed = _own("\nor ".join(read(f'{label}!=""') for label in exported), labels)
+    # Only carbon has a basis, so on any other account it is the scrape's.
+    renamed = _call("label_replace", f'{renamed},\n"basis", "", "account", ".*(kwh|seconds)"')
+    return _call(f"max by ({labels}) ", f"{plain}\nor {renamed}")
+
+
+def _scraped(metric: str, labels: str, window: str = "") -> str:
+    """One series of an exporter's metric for each value of its own `labels`."""
+    return _call(
+        f"max by ({labels}) ", _own(f"last_over_time({metric}[{window}])" if window else metric, labels)
+    )
+
+
+def _own(promql: str, labels: str) -> str:
+    """Takes back the exporter's labels, where the scrape added its own of the same names."""
+    return _relabel(promql, *((label, f"exported_{label}") for label in labels.split(", ")))
+
+
+def _relabel(promql: str, *pairs: tuple[str, str]) -> str:
+    """Sets each pair's first label to the value of its second, where that is present."""
+    steps = [f'"{label}", "$1", "{source}", "(.+)")' for label, source in pairs]
+    lines = [", ".join(steps[at : at + 2]) for at in range(0, len(steps), 2)]
+    calls = fill("label_replace( " * len(pairs), 90).replace(" ", "")
+    return f"{calls}\n" + indent(",\n".join([promql, *lines]), "  ")
+
+
+def _set(promql: str, label: str, value: str) -> str:
+    return _call("label_replace", f'{promql}, "{label}", "{value}", "", ""')
+
+
+def _call(function: str, arguments: str) -> str:
+    if "\n" in arguments or len(function + arguments) > 100:
+        arguments = f"\n{indent(arguments, '  ')}\n"
+    return f"{function}({arguments})"
+
+
+def _group(name: str, interval_seconds: int, rules: Iterable[_Rule]) -> str:
+    def text(rule: _Rule) -> str:
+        comment = fill(rule.comment, 104, initial_indent="# ", subsequent_indent="# ")
+        return f"{comment}\n- record: {rule.name}\n  expr: |\n{indent(rule.promql, '    ')}\n".lstrip()
+
+    head = f"  - name: {name}\n    interval: {_duration(interval_seconds)}\n    rules:\n"
+    return head + indent("\n".join(map(text, rules)), " " * 6)
 
 
 def _duration(seconds: int) -> str:
-    units = {"d": 24 * HOUR, "h": HOUR, "m": 60, "s": 1}
+    units = {"h": HOUR, "m": 60, "s": 1}
     return next(f"{seconds // size}{unit}" for unit, size in units.items() if seconds % size == 0)

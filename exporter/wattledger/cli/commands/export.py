@@ -10,7 +10,7 @@ from wattledger.cli import options
 
 def _seconds(ctx: click.Context, param: click.Parameter, value: str) -> int:
     if (seconds := units.read_duration(value + "s" * value.isdecimal())) is None:
-        raise click.BadParameter(f"{value!r} is not a duration such as 30s, 1m, 6h or 15d.")
+        raise click.BadParameter(f"{value!r} is not a duration such as 30s or 2m.")
     return round(seconds)
 
 
@@ -18,21 +18,14 @@ def _seconds(ctx: click.Context, param: click.Parameter, value: str) -> int:
 @click.argument("directory", type=click.Path(path_type=Path, file_okay=False))
 @options.config_file
 @options.option(
-    "--memory",
-    default="6h",
-    metavar="DURATION",
-    callback=_seconds,
-    help="The longest outage that the books bridge. Rule time grows with it.",
-)
-@options.option(
     "--rule-interval",
     "interval",
     default="1m",
     metavar="DURATION",
     callback=_seconds,
-    help="How often energy is booked.",
+    help="How often the recording rules run.",
 )
-def command(directory: Path, config_file: Path | None, memory: int, interval: int) -> None:
+def command(directory: Path, config_file: Path | None, interval: int) -> None:
     """Write the rules and dashboards for a stack that you already have."""
     from wattledger.grid import tariff
     from wattledger.stack.export import export
@@ -41,7 +34,7 @@ def command(directory: Path, config_file: Path | None, memory: int, interval: in
         raise click.BadParameter("it must be between 1s and 5m.", param_hint="--rule-interval")
     # The files are the same for every config, but a deployment can use this command to check its own.
     tariff(options.read_config(config_file))
-    for path in export(directory, memory, interval):
+    for path in export(directory, interval):
         click.echo(path)
     click.echo(
         f"\nAdd {directory.resolve() / 'alerts/*.rules.yml'} to Prometheus's rule_files,"
