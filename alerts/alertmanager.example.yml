@@ -9,7 +9,7 @@ route:
     - matchers: ['severity="info"']
       receiver: nobody
     # Faults that only the platform's people can mend, even where they name a team.
-    - matchers: ['alertname=~"Wattledger(GapInBooks|BudgetMatchesNothing|BudgetRestsOnEstimate)"']
+    - matchers: ['alertname=~"Wattledger(BudgetMatchesNothing|BudgetRestsOnEstimate)"']
       receiver: platform
     # An exceeded budget goes to the platform as well as to its team.
     - matchers: ['severity="critical"', 'team=~"physics|vision"']
@@ -24,6 +24,8 @@ inhibit_rules:
   - source_matchers: ['alertname="WattledgerBudgetExceeded"']
     target_matchers: ['alertname=~"WattledgerBudget(NearlyUsed|ProjectedOver)"']
     equal: [budget]
+  - source_matchers: ['alertname="WattledgerCollectorDown"']
+    target_matchers: ['alertname="WattledgerLedgerNotBooking"']
 
 # Any receiver will do: email_configs, slack_configs, msteams_configs and so on.
 receivers:

@@ -113,13 +113,3 @@ groups:
             {{ $value | humanizePercentage }} of the last day's use of the budget "{{ $labels.budget }}" rests on
             {{ if eq $labels.reason "guess" }}a guessed grid zone{{ else }}a power model, not a meter{{ end }}.
           runbook: alerts/runbooks/WattledgerBudgetRestsOnEstimate.md
-
-      - alert: WattledgerBudgetsNotUpdated
-        expr: max by (source) (wattledger_source_up{source=~"budgets|budget-store"} == 0)
-        for: 15m
-        labels: {severity: warning, team: none}
-        annotations:
-          summary: >-
-            For 15 minutes, the collector has been unable to
-            {{ if eq $labels.source "budgets" }}read{{ else }}store{{ end }} the use of budgets.
-          runbook: alerts/runbooks/WattledgerBudgetsNotUpdated.md

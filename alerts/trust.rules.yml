@@ -29,7 +29,7 @@ groups:
           runbook: alerts/runbooks/WattledgerExporterDown.md
 
       - record: wattledger:collector_work
-        expr: count({__name__=~"wattledger_(budget_limit_.+|grid_intensity_info|dataflow_lag_seconds)"})
+        expr: count({__name__=~"wattledger_(budget_limit_.+|grid_intensity_info|(dataflow|ledger)_lag_seconds)"})
 
       # Unlike a node, a collector that had work to do should not leave service discovery.
       - alert: WattledgerCollectorDown
@@ -42,7 +42,7 @@ groups:
         for: 10m
         labels: {severity: warning, team: none}
         annotations:
-          summary: The collector has not answered for 10 minutes. Budgets, live intensity and Dataflow stand still.
+          summary: The collector has not answered for 10 minutes. Totals, budgets and live intensity stand still.
           runbook: alerts/runbooks/WattledgerCollectorDown.md
 
       - alert: WattledgerConfigReloadFailed
@@ -56,7 +56,7 @@ groups:
       - alert: WattledgerSourceDown
         expr: |
           max by (cluster, node, source) (label_replace(
-            last_over_time(wattledger_source_up{source!~"budgets|budget-store"}[5m]),
+            last_over_time(wattledger_source_up[5m]),
             "node", "$1", "exported_node", "(.+)")) == 0
         for: 15m
         labels: {severity: warning, team: none}
@@ -64,15 +64,38 @@ groups:
           summary: '{{ $labels.source }} on {{ or $labels.node "the collector" }} has been down for 15 minutes.'
           runbook: alerts/runbooks/WattledgerSourceDown.md
 
-      # The ledger also holds back a node that has no price, rather than book its energy with no carbon.
-      - alert: WattledgerRulesNotRunning
+      # Of two collectors on one database, it is enough that one keeps up.
+      - alert: WattledgerLedgerNotBooking
         expr: |
-          count(wattledger_pue) unless count(site:wattledger_opened_time_seconds:max)
-          or count(wattledger:reading{meter="kwh"} unless on (cluster, node, grid_zone) wattledger:price)
+          min(last_over_time(wattledger_ledger_lag_seconds[5m])) / 60 > 15
+          or 0 * count(last_over_time(wattledger_pue[5m]))
+            unless count(last_over_time(wattledger_ledger_lag_seconds[5m]))
         for: 15m
         labels: {severity: warning, team: none}
         annotations:
-          summary: For 15 minutes, energy has been scraped but not booked as kWh and gCO2e.
+          summary: >-
+            Totals are not being kept:
+            {{ if $value }}the ledger is {{ printf "%.0f" $value }} minutes behind{{ else }}nodes are scraped,
+            but no collector with a ledger is{{ end }}.
+          runbook: alerts/runbooks/WattledgerLedgerNotBooking.md
+
+      - alert: WattledgerDuplicateExporter
+        expr: wattledger:duplicate
+        for: 10m
+        labels: {severity: warning, team: none}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} is a second exporter on {{ $labels.node }}. Its energy is not counted.
+          runbook: alerts/runbooks/WattledgerDuplicateExporter.md
+
+      - alert: WattledgerRulesNotRunning
+        expr: |
+          count(wattledger_pue) unless count(wattledger:intensity)
+          or count(wattledger:epoch_kwh unless on (cluster, node, grid_zone) wattledger:intensity)
+        for: 15m
+        labels: {severity: warning, team: none}
+        annotations:
+          summary: For 15 minutes, energy has been scraped but not recorded as kWh and gCO2e.
           runbook: alerts/runbooks/WattledgerRulesNotRunning.md
 
       - alert: WattledgerIntensityStale
@@ -115,15 +138,12 @@ groups:
           summary: Dataflow in {{ $labels.project }} is booked {{ printf "%.0f" $value }} minutes late.
           runbook: alerts/runbooks/WattledgerDataflowLagging.md
 
-      # A new Prometheus finds opening balances in every job that was already running. That is no fault.
       - alert: WattledgerGapInBooks
-        expr: |
-          team:wattledger_gap_kwh:increase1h
-          and on () time() - min_over_time(site:wattledger_opened_time_seconds:max[15d]) > 5400
+        expr: team:wattledger_gap_kwh:increase1h
         labels: {severity: warning}
         annotations:
           summary: >-
-            {{ printf "%.3f" $value }} kWh of team {{ $labels.team }} could not be dated, and are in no period's total.
+            In the last hour, {{ printf "%.3f" $value }} kWh were found on devices but in no job.
           runbook: alerts/runbooks/WattledgerGapInBooks.md
 
       # A restart costs seconds, and a machine that boots or sleeps runs no jobs.
@@ -136,7 +156,7 @@ groups:
       - alert: WattledgerGapInReadings
         expr: |
           (wattledger:gap_minutes - last_over_time(wattledger:gap_minutes[1d] offset 1h) or wattledger:gap_minutes) > 5
-          and on () time() - min_over_time(site:wattledger_opened_time_seconds:max[15d]) > 5400
+          and on () last_over_time(zone:wattledger_pue:avg[1d] offset 90m)
         labels: {severity: warning, team: none}
         annotations:
           summary: >-

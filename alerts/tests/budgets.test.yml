@@ -142,13 +142,9 @@ tests:
       - {series: 'wattledger_budget_estimated_ratio{budget="b", period="day", reason="guess"}', values: 1x20}
       - {series: 'wattledger_budget_estimated_ratio{budget="b", period="day", reason="model"}', values: 0.25x20}
       - {series: 'wattledger_budget_estimated_ratio{budget="metered", period="day", reason="model"}', values: 0.01x20}
-      - {series: 'wattledger_source_up{source="budgets"}', values: 0x20}
-      - {series: 'wattledger_source_up{source="budget-store"}', values: 1x20}
-      - {series: 'wattledger_source_up{source="rapl"}', values: 0x20}
     alert_rule_test:
       - {eval_time: 14m, alertname: WattledgerBudgetMatchesNothing}
       - {eval_time: 14m, alertname: WattledgerBudgetRestsOnEstimate}
-      - {eval_time: 14m, alertname: WattledgerBudgetsNotUpdated}
       - eval_time: 16m
         alertname: WattledgerBudgetMatchesNothing
         exp_alerts:
@@ -167,10 +163,3 @@ tests:
             exp_annotations:
               summary: 25% of the last day's use of the budget "b" rests on a power model, not a meter.
               runbook: alerts/runbooks/WattledgerBudgetRestsOnEstimate.md
-      - eval_time: 16m
-        alertname: WattledgerBudgetsNotUpdated
-        exp_alerts:
-          - exp_labels: {severity: warning, team: none, source: budgets}
-            exp_annotations:
-              summary: For 15 minutes, the collector has been unable to read the use of budgets.
-              runbook: alerts/runbooks/WattledgerBudgetsNotUpdated.md

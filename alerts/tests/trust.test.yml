@@ -40,7 +40,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, team: none}
             exp_annotations:
-              summary: The collector has not answered for 10 minutes. Budgets, live intensity and Dataflow stand still.
+              summary: The collector has not answered for 10 minutes. Totals, budgets and live intensity stand still.
               runbook: alerts/runbooks/WattledgerCollectorDown.md
       - {eval_time: 16m, alertname: WattledgerExporterDown}
 
@@ -68,13 +68,14 @@ tests:
     input_series:
       - {series: 'wattledger_source_up{node="n1", source="rapl"}', values: 0x20}
       - {series: 'wattledger_source_up{node="n1", source="nvml"}', values: 0x5 1x15}
-      - {series: 'wattledger_source_up{source="budgets"}', values: 0x20}
+      - {series: 'wattledger_source_up{source="ledger"}', values: 0x20}
+      - {series: 'wattledger_source_up{source="prometheus/http://a:9090"}', values: 1x20}
       - {series: 'wattledger_grid_intensity_age_seconds{grid_zone="DE", provider="energycharts"}', values: 9000x20}
       - {series: 'wattledger_grid_intensity_age_seconds{grid_zone="GB", provider="neso"}', values: 3600x20}
       - {series: 'wattledger_dataflow_lag_seconds{project="late"}', values: 2700x20}
       - {series: 'wattledger_dataflow_lag_seconds{project="usual"}', values: 840x20}
       - {series: 'wattledger_pue{node="n1"}', values: 1x20}
-      - {series: 'site:wattledger_opened_time_seconds:max', values: _x18 1080}
+      - {series: 'wattledger:intensity{node="n1"}', values: _x18 400}
     alert_rule_test:
       - {eval_time: 14m, alertname: WattledgerSourceDown}
       - {eval_time: 14m, alertname: WattledgerIntensityStale}
@@ -85,6 +86,10 @@ tests:
           - exp_labels: {severity: warning, team: none, node: n1, source: rapl}
             exp_annotations:
               summary: rapl on n1 has been down for 15 minutes.
+              runbook: alerts/runbooks/WattledgerSourceDown.md
+          - exp_labels: {severity: warning, team: none, source: ledger}
+            exp_annotations:
+              summary: ledger on the collector has been down for 15 minutes.
               runbook: alerts/runbooks/WattledgerSourceDown.md
       - eval_time: 16m
         alertname: WattledgerIntensityStale
@@ -105,16 +110,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, team: none}
             exp_annotations:
-              summary: For 15 minutes, energy has been scraped but not booked as kWh and gCO2e.
+              summary: For 15 minutes, energy has been scraped but not recorded as kWh and gCO2e.
               runbook: alerts/runbooks/WattledgerRulesNotRunning.md
       - {eval_time: 19m, alertname: WattledgerRulesNotRunning}
 
-  - name: a node with no price is not booked, and a collector of which only budgets are kept is not down
+  - name: a node with no intensity has no carbon, and a collector of which only budgets are kept is not down
     interval: 1m
     input_series:
-      - {series: 'site:wattledger_opened_time_seconds:max', values: 0x20}
-      - {series: 'wattledger:reading{meter="kwh", node="a", grid_zone="DE"}', values: 1x20}
-      - {series: 'wattledger:price{node="a", grid_zone="DE"}', values: _x17 400x3}
+      - {series: 'wattledger:intensity{node="b", grid_zone="DE"}', values: 400x20}
+      - {series: 'wattledger:epoch_kwh{node="a", grid_zone="DE"}', values: 1x20}
+      - {series: 'wattledger:intensity{node="a", grid_zone="DE"}', values: _x17 400x3}
       - {series: 'wattledger_budget_limit_grams{budget="a", period="day"}', values: 1x20}
     alert_rule_test:
       - eval_time: 16m
@@ -122,10 +127,51 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, team: none}
             exp_annotations:
-              summary: For 15 minutes, energy has been scraped but not booked as kWh and gCO2e.
+              summary: For 15 minutes, energy has been scraped but not recorded as kWh and gCO2e.
               runbook: alerts/runbooks/WattledgerRulesNotRunning.md
       - {eval_time: 19m, alertname: WattledgerRulesNotRunning}
       - {eval_time: 19m, alertname: WattledgerCollectorDown}
+
+  - name: totals are not kept while there is no ledger, or while every collector lags
+    interval: 1m
+    input_series:
+      - {series: 'wattledger_pue{node="n1"}', values: 1x100}
+      - {series: 'wattledger_ledger_lag_seconds{instance="a"}', values: _x20 60+60x80}
+      - {series: 'wattledger_ledger_lag_seconds{instance="b"}', values: _x60 60x40}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: WattledgerLedgerNotBooking}
+      - eval_time: 16m
+        alertname: WattledgerLedgerNotBooking
+        exp_alerts:
+          - exp_labels: {severity: warning, team: none}
+            exp_annotations:
+              summary: "Totals are not being kept: nodes are scraped, but no collector with a ledger is."
+              runbook: alerts/runbooks/WattledgerLedgerNotBooking.md
+      - {eval_time: 45m, alertname: WattledgerLedgerNotBooking}
+      - eval_time: 55m
+        alertname: WattledgerLedgerNotBooking
+        exp_alerts:
+          - exp_labels: {severity: warning, team: none}
+            exp_annotations:
+              summary: "Totals are not being kept: the ledger is 36 minutes behind."
+              runbook: alerts/runbooks/WattledgerLedgerNotBooking.md
+      - {eval_time: 100m, alertname: WattledgerLedgerNotBooking}
+
+  - name: a second exporter on a node warns, unless it is only there for a restart
+    interval: 1m
+    input_series:
+      - {series: 'wattledger:duplicate{node="n1", job="energy", instance="n1:9000"}', values: 1x20}
+      - {series: 'wattledger:duplicate{node="n2", job="energy", instance="n2:9000"}', values: 1x6 stale}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: WattledgerDuplicateExporter}
+      - eval_time: 11m
+        alertname: WattledgerDuplicateExporter
+        exp_alerts:
+          - exp_labels: {severity: warning, team: none, node: n1, job: energy, instance: "n1:9000"}
+            exp_annotations:
+              summary: n1:9000 is a second exporter on n1. Its energy is not counted.
+              runbook: alerts/runbooks/WattledgerDuplicateExporter.md
+      - {eval_time: 20m, alertname: WattledgerLedgerNotBooking}
 
   - name: a fresh install on a VM with no zone raises only info, and nothing once it has a zone and a meter
     interval: 1m
@@ -138,8 +184,9 @@ tests:
       - {series: 'wattledger_gap_seconds_total{node="vm", reason="restart"}', values: 900x130}
       - {series: 'zone:wattledger_intensity_grams_per_kwh:avg{grid_zone="world", basis="guess"}', values: 473x100 stale}
       - {series: 'zone:wattledger_intensity_grams_per_kwh:avg{grid_zone="DE", basis="yearly"}', values: _x101 340x30}
-      - {series: 'site:wattledger_opened_time_seconds:max', values: 0x130}
-      - {series: 'team:wattledger_gap_kwh:increase1h{team="none"}', values: 2x60 stale}
+      - {series: 'zone:wattledger_pue:avg', values: 1x130}
+      - {series: 'wattledger:intensity{node="vm"}', values: 473x130}
+      - {series: 'wattledger_ledger_lag_seconds', values: 70x130}
     promql_expr_test:
       - {eval_time: 130m, expr: 'last_over_time(ALERTS{severity!="info"}[1d])'}
     alert_rule_test:
@@ -163,8 +210,8 @@ tests:
   - name: gaps warn for an hour, but restarts, boots and sleep do not
     interval: 1m
     input_series:
-      - {series: 'site:wattledger_opened_time_seconds:max', values: 0x200}
-      - {series: 'team:wattledger_gap_kwh:increase1h{team="a"}', values: _x120 2.5x59 stale}
+      - {series: 'zone:wattledger_pue:avg', values: 1x200}
+      - {series: 'team:wattledger_gap_kwh:increase1h{team="none"}', values: _x120 2.5x59 stale}
       - {series: 'wattledger_gap_seconds_total{node="n1", reason="restart"}', values: _x120 1200x80}
       - {series: 'wattledger_gap_seconds_total{node="n2", reason="restart"}', values: 900x119 908x80}
       - {series: 'wattledger_gap_seconds_total{node="n2", reason="reboot"}', values: _x120 600x80}
@@ -174,9 +221,9 @@ tests:
       - eval_time: 125m
         alertname: WattledgerGapInBooks
         exp_alerts:
-          - exp_labels: {severity: warning, team: a}
+          - exp_labels: {severity: warning, team: none}
             exp_annotations:
-              summary: 2.500 kWh of team a could not be dated, and are in no period's total.
+              summary: In the last hour, 2.500 kWh were found on devices but in no job.
               runbook: alerts/runbooks/WattledgerGapInBooks.md
       - eval_time: 125m
         alertname: WattledgerGapInReadings

@@ -52,7 +52,7 @@ def test_every_alert_has_a_runbook_and_is_in_the_docs():
         ("team=other severity=critical", "platform"),
         ("team=none severity=warning", "platform"),
         ("team=none severity=info", "nobody"),
-        ("team=physics severity=warning alertname=WattledgerGapInBooks", "platform"),
+        ("team=physics severity=warning alertname=WattledgerBudgetMatchesNothing", "platform"),
     ],
 )
 def test_the_example_routes_by_team(labels, receivers):
