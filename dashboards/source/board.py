@@ -55,6 +55,13 @@ def lookup(name: str, title: str, query: str) -> dashboard.QueryVariable:
     return variable.refresh(m.VariableRefresh.ON_TIME_RANGE_CHANGED).sort(m.VariableSort.ALPHABETICAL_ASC)
 
 
+def worked_out(name: str, promql: str) -> dashboard.QueryVariable:
+    """A hidden whole number that panels share, which keeps their queries short."""
+    one_line = promql.replace("\n", " ")  # Grafana reads `query_result` only if it is one line.
+    variable = lookup(name, name.title(), f"query_result({one_line})").regex(r"/\} (\d+)/")
+    return variable.hide(m.VariableHide.HIDE_VARIABLE)
+
+
 def several(variable: dashboard.QueryVariable) -> dashboard.QueryVariable:
     return variable.multi(True).include_all(True).current(m.VariableOption(text="All", value="$__all"))
 
@@ -97,6 +104,9 @@ def board(
             link = dashboard.DashboardLink(title).type(m.DashboardLinkType.LINK).icon("dashboard")
             built.link(link.url(address(other, keep_range=False)).keep_time(True))
     result = built.build()
+    for model in result.templating.list_val or ():
+        # In a bookmark, a worked-out value would outlive the range that it was for.
+        model.skip_url_sync = str(model.query).startswith("query_result")
     result.panels = list(_placed(rows))
     return result
 

@@ -93,6 +93,7 @@ def build() -> m.Dashboard:
             ],
         ),
         (10, [(24, _table())]),
+        variables=totals.variables(),
         scope='scheduler="dataflow"',
         since="now-24h",
     )

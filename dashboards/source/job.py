@@ -8,7 +8,7 @@ from dashboards.source import panels as p
 from dashboards.source import totals
 from dashboards.source.board import Variable, board, job_address, job_columns, lookup, several
 from dashboards.source.panels import About
-from dashboards.source.queries import JOB, RUN, Books, own, seen, so_far
+from dashboards.source.queries import JOB, RUN, Books, own, seen
 from dashboards.source.tables import Column, rows
 
 THIS = 'job_id="$job_id", cluster="$job_cluster", scheduler="$job_scheduler"'
@@ -29,32 +29,34 @@ def _variables() -> list[Variable]:
         lookup("job_scheduler", "Scheduler", values("scheduler", 'job_id="$job_id", cluster="$job_cluster"')),
         # As a list, since Grafana's escaping of a single value spoils an apostrophe.
         several(lookup("name", "Job", values("job_name", THIS))).hide(m.VariableHide.HIDE_VARIABLE),
+        *totals.variables(BOOKS),
     ]
 
 
-def _whole(accounts: str) -> str:
-    return so_far(accounts, THIS, JOB)
+def _whole(account: str) -> str:
+    """An opening balance repeats what an earlier series counted, so the two are never added."""
+    with_opening = BOOKS.so_far(f"{account}|opening_{account}", RUN)
+    return f"max by ({JOB}) ({BOOKS.so_far(account, JOB)} or {with_opening})"
 
 
 def _summary() -> table.Panel:
     start, end = f"min by ({JOB}) ({seen('min', CARBON)})", f"max by ({JOB}) ({seen('max', CARBON)})"
+    kwh = BOOKS.so_far("kwh", JOB)
     zoom = "&from=${__data.fields.From.numeric}&to=${__data.fields.To.numeric}"
     return rows(
         About(
             "Whole job",
-            "Everything that the job used up to the end of the range. The opening balance is the part that "
-            "it used while Prometheus kept no books; it has no date, so no range counts it.",
+            "Everything that the job used up to the end of the range, as first booked.",
             CHOOSE,
         ),
         *job_columns("ID", "Team", "User"),
-        Column("Duration", _whole("seconds|opening_seconds"), p.ELAPSED),
-        Column("Energy", _whole("kwh|opening_kwh"), p.ENERGY),
-        Column("Carbon", _whole("grams|opening_grams"), p.JOB_CARBON),
-        Column("Modelled", f"{_whole('modelled_kwh')} / {_whole('kwh')}", p.SHARE, missing="0%"),
-        Column("Opening balance", _whole("opening_kwh"), p.ENERGY, missing="none"),
+        Column("Duration", _whole("seconds"), p.ELAPSED),
+        Column("Energy", _whole("kwh"), p.ENERGY),
+        Column("Carbon", _whole("grams"), p.JOB_CARBON),
+        Column("Modelled", f"{BOOKS.so_far('modelled_kwh', JOB)} / {kwh}", p.SHARE, missing="0%"),
         Column(
             "Graphs",
-            f"{_whole('kwh')} ^ 0",
+            f"{kwh} ^ 0",
             p.COUNT,
             link=("Zoom to this run", job_address(keep_range=False) + zoom),
             words={"1": ("Zoom to this run", p.ENERGY.colour)},
@@ -66,17 +68,21 @@ def _summary() -> table.Panel:
 
 
 def _power(by: str, colours: dict[str, str] | None = None) -> timeseries.Panel:
-    joules = 'wattledger_job_energy_joules_total{job_id="$job_id", scheduler="$job_scheduler"}'
-    stored = own(f"rate({joules}[$__rate_interval])", "cluster", "node")
-    watts = f"max by (cluster, node, epoch, component, share) ({stored})"  # Two replicas store it twice.
+    # A scrape may have renamed any of our labels.
+    places = 'job_id="$job_id", exported_job_id=""', 'exported_job_id="$job_id", exported_job_id!=""'
+    rates = " or ".join(
+        f"rate(wattledger_job_energy_joules_total{{{id_}}}[$__rate_interval])" for id_ in places
+    )
+    labels = "cluster", "scheduler", "node", "epoch", "component", "share"
+    watts = f"max by ({', '.join(labels)}) ({own(rates, *labels)})"  # Two replicas store it twice.
     about = About(f"Power by {by}", f"The rate of the job's energy counters, summed by {by}.", TOO_SHORT)
-    series = {f"{{{{{by}}}}}": f"sum by ({by}) ({watts} and on (cluster) {CARBON})"}
+    series = {f"{{{{{by}}}}}": f"sum by ({by}) ({watts} and on (cluster, scheduler) {CARBON})"}
     return p.graph(about, p.POWER, series, colours, stacked=True).interval("1m")
 
 
 def _runs() -> table.Panel:
     def whole(accounts: str) -> str:
-        return so_far(accounts, 'job_name=~"$name", scheduler="$job_scheduler"', RUN, "30d")
+        return Books("job", 'job_name=~"$name", scheduler="$job_scheduler"').so_far(accounts, RUN, "30d")
 
     kwh, grams = whole("kwh|opening_kwh"), whole("grams|opening_grams")
     # A run may have ended before this range, where its page would be empty.
@@ -109,7 +115,9 @@ def build() -> m.Dashboard:
         "which are about ten minutes earlier.",
         TOO_SHORT,
     )
-    cumulative = About("Cumulative carbon", "The job's carbon so far, with any opening balance.", TOO_SHORT)
+    cumulative = About(
+        "Cumulative carbon", "The job's carbon so far, as it was known at each moment.", TOO_SHORT
+    )
     zones = "avg by (grid_zone) (zone:wattledger_intensity_grams_per_kwh:avg)"
     during = {"{{grid_zone}}": f"{zones} and on (grid_zone) {CARBON}"}
     areas = [

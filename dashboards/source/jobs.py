@@ -7,7 +7,7 @@ from dashboards.source import panels as p
 from dashboards.source import totals
 from dashboards.source.board import NOTHING_BOOKED, board, job_columns
 from dashboards.source.panels import About
-from dashboards.source.queries import FILTERS, JOBS, RUN, Books, so_far
+from dashboards.source.queries import FILTERS, JOB, JOBS, RANGE, RUN, Books
 from dashboards.source.tables import Column, rows
 
 BOOKS = Books("job", JOBS)
@@ -25,13 +25,12 @@ def _largest(title: str, label: str) -> bargauge.Panel:
 
 
 def _table() -> table.Panel:
-    seconds, whole = (so_far(f"{unit}|opening_{unit}", JOBS, RUN) for unit in ("seconds", "kwh"))
+    seconds, whole = (BOOKS.so_far(f"{unit}|opening_{unit}", RUN) for unit in ("seconds", "kwh"))
     return rows(
         About(
             "Jobs",
             "What was booked to each job in the range, over all its nodes. Duration and Whole job also "
-            "count what came before the range, and any opening balance. Energy that no job used is listed "
-            "by node.",
+            "count what came before the range. Energy that no job used is listed by node.",
             NOTHING_BOOKED,
         ),
         *job_columns("ID", "Team", "User", "Scheduler", "Cluster"),
@@ -43,6 +42,14 @@ def _table() -> table.Panel:
         Column("Whole job", whole, p.ENERGY, width=100),
         sort="Carbon",
         required="Energy",
+    )
+
+
+def _count() -> str:
+    """A series with an opening balance continues an earlier one, so such a job is counted once."""
+    continued = f"last_over_time({WITHOUT_NODES.series('opening_kwh', 'hourly')}[{RANGE}s])"
+    return (
+        f"count({WITHOUT_NODES.kwh(RUN)}\nunless on ({JOB}) {continued}\nor group by ({JOB}) ({continued}))"
     )
 
 
@@ -59,7 +66,7 @@ def build() -> m.Dashboard:
                     4,
                     [
                         (3, totals.energy(BOOKS)),
-                        (3, p.tile(count, p.COUNT, f"count({WITHOUT_NODES.kwh(RUN)})")),
+                        (3, p.tile(count, p.COUNT, _count())),
                     ],
                 ),
                 (4, [(3, totals.carbon(BOOKS)), (3, totals.idle_share(BOOKS))]),
@@ -68,4 +75,5 @@ def build() -> m.Dashboard:
             ],
         ),
         (18, [(24, _table())]),
+        variables=totals.variables(),
     )

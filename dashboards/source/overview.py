@@ -8,9 +8,8 @@ from dashboards.source import panels as p
 from dashboards.source import totals
 from dashboards.source.board import NOTHING_BOOKED, address, board, job_columns, lookup, several
 from dashboards.source.panels import About
-from dashboards.source.queries import GROUP_FILTERS, GROUPS, JOB, RANGE, Books, matching, published, seen
+from dashboards.source.queries import GROUP_FILTERS, GROUPS, JOB, OPENED, RANGE, Books, matching, published
 from dashboards.source.tables import Column, cell, rows
-from wattledger.booked import booked
 
 BOOKS = Books("group", GROUPS)
 WATTS = f"group:wattledger_power_watts:rate{{{GROUPS}}}"
@@ -25,7 +24,12 @@ def _carbon_per_day() -> timeseries.Panel:
         "so the range must include one.",
         NOTHING_BOOKED,
     )
-    daily = f"sum by (team) {booked('group', 'grams', 86400, GROUPS, ahead=True)} / 1000"
+    grams = BOOKS.series("grams")
+    # `increase` serves where a day lacks one of its ends, such as today. It is good to about a minute.
+    daily = (
+        f"sum by (team) ((\nlast_over_time({grams}[1h] offset -1d)\n- last_over_time({grams}[6h])\n"
+        f"or increase({grams}[1d] offset -1d)\n) > 0) / 1000"
+    )
     panel = p.graph(about, p.CARBON, {"{{team}}": daily}, NO_TEAM, stacked=True).interval("1d")
     panel.draw_style(c.GraphDrawStyle.BARS).bar_alignment(c.BarAlignment.AFTER).bar_width_factor(0.85)
     return panel.fill_opacity(75).line_width(0)
@@ -73,19 +77,12 @@ def _top_jobs() -> table.Panel:
 
 def _energy_origin() -> bargauge.Panel:
     modelled = f"({BOOKS.total('modelled_kwh')} or vector(0)) / {BOOKS.kwh()}"
-    opened = "site:wattledger_opened_time_seconds:max"
-    # Books that opened late, or whose start retention has removed, cover only a part of the range.
-    now_open = f"max(last_over_time({opened}[{RANGE}s]))"
-    oldest = f"min({seen('min', opened)})"
-    covered = (
-        f"({now_open} == max(last_over_time({opened}[6h] offset {RANGE}s))) ^ 0"
-        f" or clamp_max((time() - ({now_open} > {oldest} or {oldest})) / {RANGE}, 1)"
-    )
+    covered = f"(time() - clamp_min(min(min_over_time({OPENED}[{RANGE}s])), $since)) / {RANGE}"
     return p.bars(
         About(
             "How energy was counted",
             "The shares of the energy that came from hardware meters and from a power model, and how much of "
-            "the range Prometheus has books for. Below 100%, every total here is partial.",
+            "the range Prometheus has totals for. Below 100%, every total here is partial.",
             NOTHING_BOOKED,
         ),
         p.SHARE,
@@ -101,11 +98,11 @@ def _carbon_origin() -> bargauge.Panel:
         "Yearly mean": ("yearly", p.INTENSITY.colour),
         "World guess": ("guess", p.BAD),
     }
-    ones = " or ".join(
-        f'label_replace(label_replace(vector(1), "basis", "{basis}", "", ""), "title", "{name}", "", "")'
-        for name, (basis, _) in bases.items()
-    )
-    grams = f"{BOOKS.grams('basis')} * on (basis) group_left (title) ({ones}) or 0 * ({ones})"
+
+    def share(basis: str) -> str:
+        grams = Books("group", f'basis="{basis}", {GROUPS}').grams()
+        return f"({grams} or vector(0)) / {BOOKS.grams()}"
+
     return p.bars(
         About(
             "How carbon was priced",
@@ -113,8 +110,30 @@ def _carbon_origin() -> bargauge.Panel:
             NOTHING_BOOKED,
         ),
         p.SHARE,
-        {"{{title}}": f"sort_desc(({grams}) / on () group_left () {BOOKS.grams()})"},
+        {name: share(basis) for name, (basis, _) in bases.items()},
         {name: colour for name, (_, colour) in bases.items()},
+    )
+
+
+def _periods() -> table.Panel:
+    def figure(account: str) -> str:
+        return f'sum by (period) (group:wattledger_period:max{{account="{account}", {GROUPS}}})'
+
+    names = {"today": "Today", "yesterday": "Yesterday", "month": "This month", "last_month": "Last month"}
+    return rows(
+        About(
+            "Whole days and months",
+            "Calendar periods in the site's time zone, as reports and budgets give them. Restated is how far "
+            "this carbon differs from what the other panels show, which is as first booked: an intensity "
+            "came late or was revised, or some energy was found in no job.",
+            "The collector is not reporting",
+        ),
+        Column("Period", "period", words={period: (name, "text") for period, name in names.items()}),
+        Column("Energy", figure("kwh"), p.ENERGY),
+        Column("Carbon", f"{figure('grams')} / 1000", p.CARBON),
+        Column("Restated", figure("restated_grams"), p.JOB_CARBON, missing="no"),
+        sort="Energy",
+        descending=False,
     )
 
 
@@ -192,6 +211,6 @@ def build() -> m.Dashboard:
                 (8, _carbon_origin()),
             ],
         ),
-        (7, [(16, p.graph(intensity, p.INTENSITY, by_zone)), (8, _coverage())]),
-        variables=[candidates],
+        (7, [(9, _periods()), (9, p.graph(intensity, p.INTENSITY, by_zone)), (6, _coverage())]),
+        variables=[candidates, *totals.variables(BOOKS)],
     )

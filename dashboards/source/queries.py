@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from wattledger.booked import Book, booked
+Book = Literal["group", "job"]
 
 RANGE = "${__range_s}"
 JOB = "cluster, scheduler, job_id, job_name, team, user"
@@ -29,6 +29,26 @@ GROUPS = matching(*GROUP_FILTERS)
 JOBS = matching(*FILTERS)
 
 
+OPENED = "site:wattledger_opened_time_seconds:max"
+PLACE = "cluster, grid_zone"
+_PRICES = f"last_over_time(zone:wattledger_price_per_kwh:avg[{RANGE}s])"
+
+
+def since(seconds: int | str = RANGE) -> str:
+    """The time from which a range counts: its start, or else the first time for which there are totals.
+
+    The ledger's counters outlive Prometheus, so one may first appear with years in it. Such a counter is
+    counted whole only if the ledger opened within the range.
+    """
+    start = f"time() - {seconds}"
+    return (
+        f"floor(min(min_over_time(({OPENED} * 0 + time())[{seconds}s:]))"
+        f" unless on () (last_over_time({OPENED}[6h] offset {seconds}s)"
+        f" or min(min_over_time({OPENED}[{seconds}s])) >= {start})"
+        f" or vector({start}))"
+    )
+
+
 class Books:
     """What was booked to the jobs that `matchers` select, in the dashboard's range."""
 
@@ -36,8 +56,34 @@ class Books:
         self._book: Book = book
         self._matchers = matchers
 
+    def series(self, accounts: str, copy: Literal["total", "hourly"] = "total") -> str:
+        """`accounts` may be several, joined by `|`."""
+        account = f'account{"=~" if "|" in accounts else "="}"{accounts}"'
+        return (
+            f"{self._book}:wattledger_booked:{copy}{{{', '.join(filter(None, [account, self._matchers]))}}}"
+        )
+
+    def latest(self, accounts: str, window: str = f"{RANGE}s") -> str:
+        """Each series' last value. Those that ended long ago are quicker to find in the sparse copy."""
+        # The copy of a job that ended while the rules paused is newer than its total.
+        recent = "1h" if self._book == "job" else "6h"
+        return (
+            f"last_over_time({self.series(accounts)}[{recent}])\n"
+            f"or last_over_time({self.series(accounts, 'hourly')}[{window}])"
+        )
+
+    def growth(self, accounts: str) -> str:
+        """Each series' last value, less its value at `$since` if it had one. Those that stood still go."""
+        before = f"last_over_time({self.series(accounts)}[6h] @ $since)"
+        negated = f'label_replace(-{before}, "side", "start", "", "")'
+        return f"(sum without (side) (\n{self.latest(accounts)}\nor {negated}\n) > 0)"
+
     def total(self, account: str, by: str = "") -> str:
-        return f"sum by ({by}) {booked(self._book, account, RANGE, self._matchers)}"
+        return f"sum {f'by ({by}) ' if by else ''}{self.growth(account)}"
+
+    def so_far(self, accounts: str, by: str, window: str = f"{RANGE}s") -> str:
+        """Whole series up to the end of the range, however early they began."""
+        return f"sum by ({by}) (\n{self.latest(accounts, window)}\n)"
 
     def kwh(self, by: str = "") -> str:
         return self.total("kwh", by)
@@ -48,28 +94,18 @@ class Books:
     def kg(self, by: str = "") -> str:
         return f"{self.grams(by)} / 1000"
 
+    def unpriced(self) -> str:
+        """1 if some of the energy has no price, and otherwise 0."""
+        return f"group({self.growth('kwh')} unless on ({PLACE}) {_PRICES}) or vector(0)"
+
     def cost(self) -> str:
-        """By `currency`, with a `caption` that says if some energy has no price."""
-        place = "cluster, grid_zone"
+        """By `currency`, with a `note` if `$unpriced` is 1."""
         # A central store has each shard's copy of a price.
-        prices = f"avg by ({place}, currency) (last_over_time(zone:wattledger_price_per_kwh:avg[{RANGE}s]))"
-        costs = f"sum by (currency) ({prices} * on ({place}) group_left () {self.kwh(place)})"
+        prices = f"avg by ({PLACE}, currency) ({_PRICES})"
         # Zero where there is a price and no energy, so that no figure always means no price.
-        costs = f"({costs} or on () 0 * max by (currency) ({prices}))"
-        unpriced = f"({self.kwh(place)} unless on ({place}) {prices})"
-        return (
-            f'label_replace({costs} and on () {unpriced}, "caption", "$1 (partial)", "currency", "(.*)")'
-            f' or on (currency) label_replace({costs}, "caption", "$1 ", "currency", "(.*)")'
-        )
-
-
-def so_far(accounts: str, matchers: str, by: str, window: str = f"{RANGE}s") -> str:
-    """Jobs' whole books up to the end of the range, however early they began."""
-    selector = f'{{account=~"{accounts}", {matchers}}}'
-    return (
-        f"sum by ({by}) (last_over_time(job:wattledger_booked:total{selector}[6h])"
-        f" or last_over_time(job:wattledger_booked:hourly{selector}[{window}]))"
-    )
+        costs = f"{prices}\n* on ({PLACE}) group_left () {self.kwh(PLACE)}\nor 0 * {prices}"
+        note = 'label_replace(vector($unpriced) == 1, "note", "(partial)", "", "") or on () vector(1)'
+        return f"sum by (currency) (\n{costs}\n) * on () group_left (note) ({note})"
 
 
 def seen(edge: Literal["min", "max"], series: str) -> str:
@@ -96,5 +132,5 @@ def published(name: str, by: str, *matchers: str, form: str = "{}") -> str:
     plain, renamed = (
         form.format(f"wattledger_{name}{{{', '.join([*matchers, place])}}}") for place in places
     )
-    owners = [label for label in ("team", "user") if label in by]
+    owners = [label for label in ("team", "user", "component") if label in by]
     return f"max by ({by}) ({own(f'{plain} or ' + own(renamed, 'cluster'), *owners)})"

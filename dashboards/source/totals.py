@@ -1,14 +1,21 @@
 """The totals that several dashboards show, so that they show them alike."""
 
-from grafana_foundation_sdk.builders import stat
+from grafana_foundation_sdk.builders import dashboard, stat
 
 from dashboards.source import panels as p
+from dashboards.source.board import worked_out
 from dashboards.source.panels import About
-from dashboards.source.queries import Books
+from dashboards.source.queries import Books, since
 from dashboards.source.tables import Column
 
-HOW_CARBON = "Energy in the range × PUE × the grid's intensity at the time of use."
+HOW_CARBON = "Energy in the range × PUE × the grid's intensity at the time of use, as first booked."
 NONE_BOOKED = "None booked"
+
+
+def variables(priced: Books | None = None) -> list[dashboard.QueryVariable]:
+    """What a dashboard needs for totals, and for the cost of the `priced` books."""
+    start = worked_out("since", since())
+    return [start, worked_out("unpriced", priced.unpriced())] if priced else [start]
 
 
 def energy(books: Books, empty: str = NONE_BOOKED) -> stat.Panel:
@@ -26,7 +33,7 @@ def cost(books: Books) -> stat.Panel:
         "Energy in the range × PUE × the latest `price` in the config. Partial if some energy has none.",
         "No price set",
     )
-    return p.tile(about, p.MONEY, books.cost(), caption="{{caption}}")
+    return p.tile(about, p.MONEY, books.cost(), caption="{{currency}} {{note}}")
 
 
 def idle_share(books: Books, empty: str = NONE_BOOKED) -> stat.Panel:

@@ -15,6 +15,7 @@ from wattledger.stack.export import export
 SOURCE = {"type": "prometheus", "uid": "${datasource}"}
 UNITS = {"kwatth", "watt", "percentunit", "locale", "none", "s", "dthms", "string"}
 BUILT_IN = {"__range_s", "__rate_interval"}
+NUMBERS = {"since", "unpriced"}
 
 each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
 
@@ -74,7 +75,15 @@ def test_variables_are_defined_fresh_and_matched_as_they_are_escaped(board):
     assert all(v["allValue"] == ".*" for v in known.values() if v.get("multi") and not v.get("hide"))
     for query in queries(board):
         for operator, name in re.findall(r'(=~"|="|)\$\{?([a-z_]+)', query):
+            if name in NUMBERS:
+                assert known[name]["skipUrlSync"] and not operator, query
+                continue
             assert name in BUILT_IN or operator == ('=~"' if known[name].get("multi") else '="'), query
+
+
+@each_board
+def test_queries_are_short_enough_to_edit(board):
+    assert [query for query in queries(board) if len(query) > 1500] == []
 
 
 @each_board
