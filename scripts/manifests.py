@@ -18,6 +18,7 @@ def files() -> dict[Path, str]:
 def _render(template: str) -> str:
     command = ["helm", "template", "wattledger", "deploy/helm/wattledger", "--namespace=wattledger"]
     command += ["--set=image.repository=localhost/wattledger,config.grid.zone=world"]
+    command += ["--set=config.prometheus.url=http://prometheus:9090"]
     command += [f"--show-only=templates/{template}"]
     text = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
     # Kustomize restarts the pods for a new config in its own way.

@@ -19,12 +19,12 @@ metadata:
     app.kubernetes.io/name: wattledger
     app.kubernetes.io/instance: "wattledger"
   annotations:
-    # It holds what each budget has used.
+    # It holds the ledger.
     helm.sh/resource-policy: keep
 spec:
   accessModes: [ReadWriteOnce]
   resources:
-    requests: {storage: "1Gi"}
+    requests: {storage: "20Gi"}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -35,7 +35,7 @@ metadata:
     app.kubernetes.io/name: wattledger
     app.kubernetes.io/instance: "wattledger"
 spec:
-  # Never two at once: each would count every Dataflow job.
+  # Never two at once, since only one can hold the volume.
   replicas: 1
   strategy: {type: Recreate}
   selector:
@@ -85,13 +85,15 @@ spec:
             periodSeconds: 2
             failureThreshold: 90
             timeoutSeconds: 10
+          env:
+            - {name: "WATTLEDGER_CONFIG_FILE", value: "/etc/wattledger/config.yml"}
           resources:
             limits:
               cpu: "1"
-              memory: 512Mi
+              memory: 2Gi
             requests:
-              cpu: 10m
-              memory: 96Mi
+              cpu: 50m
+              memory: 384Mi
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
@@ -100,8 +102,12 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/wattledger}
             - {name: config, mountPath: /etc/wattledger, readOnly: true}
+            # For SQLite's large sorts, and for a backup on its way out.
+            - {name: tmp, mountPath: /tmp}
       volumes:
         - name: state
           persistentVolumeClaim: {claimName: wattledger-collector}
+        - name: tmp
+          emptyDir: {}
         - name: config
           configMap: {name: wattledger}

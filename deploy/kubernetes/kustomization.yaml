@@ -1,4 +1,4 @@
-# Set the image here and the zone in config.yml, then: kubectl apply -k deploy/kubernetes
+# Set the image here and the zone and Prometheus in config.yml, then: kubectl apply -k deploy/kubernetes
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: wattledger
@@ -9,3 +9,7 @@ images:
 configMapGenerator:
   - name: wattledger
     files: [config.yml]
+# For another size of the ledger's claim, as when an existing one cannot grow:
+# patches:
+#   - target: {kind: PersistentVolumeClaim}
+#     patch: "[{op: replace, path: /spec/resources/requests/storage, value: 1Gi}]"

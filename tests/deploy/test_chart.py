@@ -13,7 +13,7 @@ from wattledger.config import load_config
 pytestmark = pytest.mark.slow  # Helm comes with the test beds
 
 CHART = ROOT / "deploy/helm/wattledger"
-NEEDED = "--set=image.repository=localhost/wattledger,config.grid.zone=DE"
+NEEDED = "--set=image.repository=localhost/wattledger,config.grid.zone=DE,config.prometheus.url=http://p:9090"
 MONITORING = "--set=monitoring.podMonitor=true,monitoring.rules=true,monitoring.dashboards=true"
 
 
@@ -49,8 +49,9 @@ def test_the_plain_manifests_are_those_of_the_chart():
         ("", "set config.grid.zone"),
         ("config: {grid: {intensity: 400}}", "set config.grid.zone"),
         ("config: {grid: {zone: NO}}", "put it in quotes"),
-        ("config: {grid: {zone: DE}, budgets: [{limit: 1 kg}]}", "need config.prometheus.url"),
-        ("config: {grid: {zone: DE}}\nweb: {scheme: https}", "needs web.secretName"),
+        ("config: {grid: {zone: DE}}", "set config.prometheus.url"),
+        ("config: {grid: {zone: DE}, prometheus: {url: []}}", "set config.prometheus.url"),
+        ("config: {grid: {zone: DE}, prometheus: {url: p}}\nweb: {scheme: https}", "needs web.secretName"),
         ("config: {grid: {zone: DE}}\nmonitoring: {podmonitor: true}", "podmonitor"),
         ("grid: {zone: DE}", "grid"),
     ],
@@ -58,6 +59,20 @@ def test_the_plain_manifests_are_those_of_the_chart():
 def test_wrong_values_are_refused_with_the_cause(values, message):
     result = helm("--set=image.repository=localhost/wattledger", values=values)
     assert result.returncode and message in result.stderr
+
+
+def test_a_cluster_with_no_collector_needs_no_prometheus_address():
+    assert "Deployment" not in render("--set=collector.enabled=false,config.prometheus.url=")
+
+
+@pytest.mark.parametrize(
+    "url", ["postgresql://me:secret@db/ledger", "postgresql://db/ledger?password=secret"]
+)
+def test_a_databases_password_is_kept_out_of_the_config_that_nodes_get(url):
+    result = helm(NEEDED, values=json.dumps({"config": {"ledger": {"url": url}}}))
+    assert result.returncode and "collector.ledgerSecret.name" in result.stderr
+    assert "secret@" not in result.stderr
+    render("--set=config.ledger.url=postgresql://me@db:5432/ledger")
 
 
 def test_there_is_no_default_image():
@@ -90,7 +105,7 @@ def test_numbers_and_booleans_become_text_where_kubernetes_wants_it():
         objects["DaemonSet"]["wattledger-node"]["spec"]["template"]["metadata"]["annotations"],
         objects["ServiceAccount"]["wattledger-collector"]["metadata"]["annotations"],
         objects["PodMonitor"]["wattledger"]["metadata"]["labels"],
-        objects["PrometheusRule"]["wattledger-ledger"]["metadata"]["labels"],
+        next(iter(objects["PrometheusRule"].values()))["metadata"]["labels"],
         objects["ConfigMap"]["wattledger-dashboard-jobs"]["metadata"]["labels"],
     ]
     for spec, container in map(pod, (objects["DaemonSet"] | objects["Deployment"]).values()):
@@ -114,9 +129,8 @@ def test_only_gkes_gpu_nodes_are_privileged_and_no_pod_takes_a_gpu(platform):
         if (platform, name) != ("values-gke.yaml", "wattledger-gpu-node"):
             assert security["capabilities"] == {"drop": ["ALL"]} and "privileged" not in security
         assert security["readOnlyRootFilesystem"]
-        assert [mount["name"] for mount in container["volumeMounts"] if not mount.get("readOnly")] == [
-            "state"
-        ]
+        writable = [mount["name"] for mount in container["volumeMounts"] if not mount.get("readOnly")]
+        assert writable == (["state", "tmp"] if name == "wattledger-collector" else ["state"])
         assert container["resources"]["limits"].keys() == {"cpu", "memory"}
         needs_runtime = (platform, name) == ("values-gpu-operator.yaml", "wattledger-gpu-node")
         assert spec.get("runtimeClassName") == ("nvidia" if needs_runtime else None)

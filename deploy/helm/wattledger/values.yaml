@@ -5,7 +5,8 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# wattledger's config file. It must set grid.zone (such as DE, or world) or grid.cloud_region.
+# wattledger's config file. It must set grid.zone (such as DE, or world) or grid.cloud_region, and for the
+# collector prometheus.url: the Prometheus that scrapes these pods, or a list of all its replicas.
 config:
   grid: {}
 
@@ -40,15 +41,24 @@ gpuNodes:
   hostPaths: []
 
 collector:
+  # It keeps the ledger, so a site needs one. Turn it off only where another cluster's reads these nodes.
   enabled: true
   # A Secret for token_file and the like, mounted at /etc/wattledger-secrets in the collector alone.
   secretName: ""
-  storage: {size: 1Gi, className: ""}
+  storage:
+    # Empty gives a new claim 20Gi, and never asks of an existing one what it cannot do. The ledger grows by
+    # about 3 GB a year at 200 nodes with 20 jobs each.
+    size: ""
+    # SQLite needs a block volume or a local disk, not NFS.
+    className: ""
+  # To keep the ledger in PostgreSQL: the Secret, and the key in it, that hold its postgresql:// URL.
+  ledgerSecret: {name: "", key: uri}
   # For Workload Identity.
   serviceAccountAnnotations: {}
   resources:
-    requests: {cpu: 10m, memory: 96Mi}
-    limits: {cpu: "1", memory: 512Mi}
+    # It takes about 300 MB at that size. `report` and `backup` run within the same limit.
+    requests: {cpu: 50m, memory: 384Mi}
+    limits: {cpu: "1", memory: 2Gi}
   tolerations: []
   nodeSelector:
     kubernetes.io/os: linux

@@ -65,6 +65,23 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 {{- end -}}
 
+{{/*
+Kubernetes refuses to shrink a claim, or to grow one whose class cannot, and that would fail the upgrade. So a
+claim keeps its size, unless it has the 1Gi of a chart with no ledger and can grow.
+*/}}
+{{- define "wattledger.storage" -}}
+{{- $size := .Values.collector.storage.size -}}
+{{- if not $size -}}
+{{- with lookup "v1" "PersistentVolumeClaim" .Release.Namespace (print (include "wattledger.name" .) "-collector") -}}
+{{- $size = .spec.resources.requests.storage -}}
+{{- if and (eq $size "1Gi") (eq .status.phase "Bound") .spec.storageClassName -}}
+{{- if (lookup "storage.k8s.io/v1" "StorageClass" "" .spec.storageClassName).allowVolumeExpansion }}{{ $size = "" }}{{ end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- $size | default "20Gi" -}}
+{{- end -}}
+
 {{- define "wattledger.confined" -}}
 allowPrivilegeEscalation: false
 capabilities: {drop: [ALL]}

@@ -16,7 +16,7 @@ kind: PersistentVolumeClaim
 metadata:
   {{- include "wattledger.metadata" (list . "-collector") | nindent 2 }}
   annotations:
-    # It holds what each budget has used.
+    # It holds the ledger.
     helm.sh/resource-policy: keep
 spec:
   accessModes: [ReadWriteOnce]
@@ -24,14 +24,14 @@ spec:
   storageClassName: {{ quote . }}
   {{- end }}
   resources:
-    requests: {storage: {{ quote $collector.storage.size }}}
+    requests: {storage: {{ include "wattledger.storage" . | quote }}}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "wattledger.metadata" (list . "-collector") | nindent 2 }}
 spec:
-  # Never two at once: each would count every Dataflow job.
+  # Never two at once, since only one can hold the volume.
   replicas: 1
   strategy: {type: Recreate}
   selector:
@@ -63,22 +63,31 @@ spec:
       {{- end }}
       containers:
         - {{ include "wattledger.container" (list . "collector" 9878) | indent 10 | trim }}
-          {{- with $collector.env }}
           env:
-            {{- include "wattledger.env" . | trim | nindent 12 }}
-          {{- end }}
+            {{- /* For the commands that `kubectl exec` runs. */}}
+            {{- $config := dict "WATTLEDGER_CONFIG_FILE" "/etc/wattledger/config.yml" }}
+            {{- include "wattledger.env" (merge dict ($collector.env | default dict) $config) | trim | nindent 12 }}
+            {{- if ($collector.ledgerSecret).name }}
+            - name: WATTLEDGER_LEDGER_URL
+              valueFrom:
+                secretKeyRef: {name: {{ quote $collector.ledgerSecret.name }}, key: {{ $collector.ledgerSecret.key | default "uri" | quote }}}
+            {{- end }}
           resources:
             {{- toYaml $collector.resources | nindent 12 }}
           securityContext:
             {{- include "wattledger.confined" . | nindent 12 }}
           volumeMounts:
             {{- include "wattledger.mounts" . | nindent 12 }}
+            # For SQLite's large sorts, and for a backup on its way out.
+            - {name: tmp, mountPath: /tmp}
             {{- if $collector.secretName }}
             - {name: secrets, mountPath: /etc/wattledger-secrets, readOnly: true}
             {{- end }}
       volumes:
         - name: state
           persistentVolumeClaim: {claimName: {{ $name }}}
+        - name: tmp
+          emptyDir: {}
         {{- include "wattledger.volumes" . | nindent 8 }}
         {{- with $collector.secretName }}
         - name: secrets
