@@ -29,7 +29,7 @@ services:
     build: {context: ../.., dockerfile: deploy/Dockerfile}
     restart: "no"
     user: "0"
-    command: [export, /stack, --memory=15d, --config.file=/etc/wattledger/config.yml]
+    command: [export, /stack, --config.file=/etc/wattledger/config.yml]
     volumes: [*config, stack:/stack]
 
   node:
@@ -57,10 +57,15 @@ services:
       - /sys/fs/cgroup:/host/cgroup:ro
       - /etc/passwd:/etc/passwd:ro
 
+  # Keeps the ledger in its volume. It finds Prometheus at the default address.
   collector:
     <<: *wattledger
     depends_on: &exported {export: {condition: service_completed_successfully}}
-    command: [collector, --config.file=/etc/wattledger/config.yml]
+    command: [collector]
+    # As a variable, so that `docker compose exec collector wattledger report` has it too.
+    environment: {WATTLEDGER_CONFIG_FILE: /etc/wattledger/config.yml}
+    # For SQLite's large sorts.
+    tmpfs: [/tmp]
     volumes: [*config, collector:/var/lib/wattledger]
 
   prometheus:

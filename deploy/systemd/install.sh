@@ -12,7 +12,9 @@ Needed the first time, one of:
   --config FILE                 a whole config file that sets either; replaces /etc/wattledger/config.yml
 
   --listen-address HOST:PORT    the node exporter's; at first 127.0.0.1:9877. :9877 is every interface
-  --collector                   also install the collector: on one machine of the site
+  --collector                   also install the collector, which keeps the ledger: a site needs one
+  --prometheus-url URL          where the collector reads the nodes' counters; repeat it for each replica.
+                                At first the config's prometheus.url, or http://127.0.0.1:9090
   --collector-listen-address HOST:PORT   at first 127.0.0.1:9878
   --no-node                     leave out the node exporter
   --wheels DIR                  install with no network, from what deploy/fetch-wheels.sh gathered
@@ -28,14 +30,16 @@ fail() {
 
 here=$(cd "$(dirname "$0")" && pwd)
 zone='' cloud_region='' config='' listen_address='' collector_listen_address='' wheels='' python=''
-node=yes collector='' start=yes
+node=yes collector='' start=yes prometheus_url='' prometheus_urls=()
 while (($#)); do
   [[ $1 != --*=* ]] || set -- "${1%%=*}" "${1#*=}" "${@:2}"
   case $1 in
-    --zone | --cloud-region | --config | --listen-address | --collector-listen-address | --wheels | --python)
+    --zone | --cloud-region | --config | --listen-address | --collector-listen-address | --prometheus-url | \
+      --wheels | --python)
       [[ ${2:-} && $2 != --* ]] || fail "$1 needs a value"
       name=${1#--}
       printf -v "${name//-/_}" %s "$2"
+      [[ $1 != --prometheus-url ]] || prometheus_urls+=("$prometheus_url")
       shift
       ;;
     --collector) collector=yes ;;
@@ -52,8 +56,9 @@ done
 [[ ! -e /etc/systemd/system/wattledger-collector.service ]] || collector=yes
 [[ $node$collector ]] || fail "--no-node leaves nothing to install; add --collector"
 [[ $collector || ! $collector_listen_address ]] || fail "--collector-listen-address needs --collector"
+[[ $collector || ! $prometheus_url ]] || fail "--prometheus-url needs --collector"
 [[ $zone$cloud_region$config || -e /etc/wattledger/config.yml ]] ||
-  fail "carbon booked at a wrong intensity stays wrong, so say where the electricity comes from:" \
+  fail "carbon booked in a wrong zone stays wrong, so say where the electricity comes from:" \
     "--zone DE, --cloud-region gcp/europe-west1, or --zone world for the world average"
 [[ ! $wheels ]] || compgen -G "$wheels/wattledger-*.whl" >/dev/null ||
   fail "$wheels has no wattledger wheel; fill it with deploy/fetch-wheels.sh"
@@ -61,7 +66,7 @@ done
 
 # RHEL 9's python3 is 3.9, with newer ones beside it. Wheels are for one version, so each is tried in turn.
 install_program() {
-  local pythons=("$python") extras=${collector:+[dataflow]} what tried=''
+  local pythons=("$python") extras=${collector:+[dataflow,postgres]} what tried=''
   [[ $python ]] || pythons=(/usr/bin/python3{,.14,.13,.12,.11})
   what=(--constraint "$here/../../requirements/dev.txt" "$here/../..$extras")
   [[ ! $wheels ]] || what=(--no-index --find-links "$wheels" "wattledger$extras")
@@ -94,7 +99,8 @@ chmod 755 "$release"
 install_program "$release"
 [[ ! $node ]] || add_service wattledger-node.service wattledger
 [[ ! $collector ]] || add_service wattledger-collector.service wattledger-collector
-"$release/bin/python" "$here/configure.py" "$zone" "$cloud_region" "$config" "$listen_address" "$collector_listen_address"
+prometheus=$("$release/bin/python" "$here/configure.py" "$zone" "$cloud_region" "$config" "$listen_address" \
+  "$collector_listen_address" "${prometheus_urls[@]}")
 trap - EXIT
 
 ln -sfn "$release" /opt/wattledger/current
@@ -114,3 +120,8 @@ for old in /opt/wattledger/release.*; do
   [[ $old == "$release" ]] || grep -qsF "$old/bin/python" /proc/[0-9]*/cmdline || rm -rf "$old"
 done
 echo "Installed ${units[*]}, with settings in /etc/wattledger. Check with: systemctl status 'wattledger-*'"
+if [[ $collector ]]; then
+  echo "The collector fills the ledger from Prometheus at $prometheus, which must scrape it and every node."
+else
+  echo "Totals, budgets and reports need one collector for the site. If there is none yet, add it with --collector."
+fi

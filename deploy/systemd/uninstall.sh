@@ -15,4 +15,4 @@ for counter in /sys/class/powercap/*/energy_uj; do
 done
 [[ $(readlink /usr/local/bin/wattledger) != /opt/wattledger/* ]] || rm /usr/local/bin/wattledger
 rm -rf /etc/udev/rules.d/60-wattledger.rules /opt/wattledger
-echo "Removed. The settings stay in /etc/wattledger, and the books in /var/lib/wattledger*."
+echo "Removed. The settings stay in /etc/wattledger, and the books and the ledger in /var/lib/wattledger*."
