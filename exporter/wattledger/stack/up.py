@@ -1,8 +1,9 @@
 """`wattledger up`: the whole stack on one machine, on loopback."""
 
 import os
+import shlex
 import signal
-import time
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -14,11 +15,7 @@ from wattledger.stack import ports, programs
 from wattledger.stack.children import Children, Program
 from wattledger.stack.export import export
 
-MEMORY_SECONDS = 15 * 86400
 DEMO_NODES = 3
-# The ledger's cost grows with the square of its pace, so it hurries only while someone is likely to watch.
-_HURRY_SECONDS = 600
-_HURRIED_RULE_SECONDS = 5
 _FIRST_QUERY = "job:wattledger_carbon_grams:total"
 _FIRST_DASHBOARD = "/d/wattledger-overview?from=now-15m"  # its usual week would look empty
 
@@ -33,7 +30,7 @@ def up(
     signals, on_terminal = Signals(), os.isatty(1)
     state = (state / "demo" if demo else state).absolute()
     lock(state / "up.lock")
-    export(state, MEMORY_SECONDS, _HURRIED_RULE_SECONDS)
+    export(state, interval_seconds=programs.SCRAPE_SECONDS)
     # Prometheus is set up to scrape over plain HTTP.
     environment = {name: value for name, value in os.environ.items() if name != "WATTLEDGER_WEB_CONFIG_FILE"}
     with ExitStack() as held, closing(Children(state / "logs", environment)) as children:
@@ -45,18 +42,14 @@ def up(
                 return
             children.check()
         lines = _links(stack, demo_at, children.front_page(stack["prometheus"]))
-        say("\n".join(["wattledger is up. Ctrl-C stops it.", "", *lines, "", f"State and logs: {state}"]))
-        calm_at: float | None = time.monotonic() + _HURRY_SECONDS
+        lines += ["", f"What each job used: {_report_command(stack['collector'], config_file)}"]
+        say("\n".join(["wattledger is up. Ctrl-C stops it.", "", *lines, f"State and logs: {state}"]))
         while (received := signals.wait(2)) in (None, signal.SIGHUP):
             children.check()
             if received and on_terminal and not os.isatty(1):
                 return  # The terminal was closed, so no Ctrl-C can ever come.
             if received:
                 children.reload("collector")
-            if calm_at and time.monotonic() > calm_at:
-                calm_at = None
-                export(state, MEMORY_SECONDS)
-                children.reload("prometheus")
 
 
 def _plan(
@@ -78,11 +71,20 @@ def _plan(
         "collector", collector_at, state, config_file, f"--prometheus.url={prometheus.url}", "--interval=15"
     )
     grafana = programs.grafana(grafana_at, state, prometheus.url)
-    (state / "prometheus.url").write_text(prometheus.url)
+    for program in (prometheus, collector):
+        (state / f"{program.name}.url").write_text(program.url)
 
     simulated = programs.demo(demo_at, state) if demo else None
     stack = filter(None, (node, collector, prometheus, alertmanager, grafana, simulated))
     return {program.name: program for program in stack}, demo_at
+
+
+def _report_command(collector: Program, config_file: Path | None) -> str:
+    """For another terminal, whose PATH, folder and settings may differ from ours."""
+    script = Path(sys.argv[0]).absolute()
+    program = [str(script)] if script.name == "wattledger" else [sys.executable, "-m", "wattledger"]
+    config = ["--config.file", str(config_file.absolute())] if config_file else []
+    return shlex.join([*program, "report", "--by", "job", "--collector.url", collector.url, *config])
 
 
 def _links(stack: dict[str, Program], demo_at: list[str], query_page: str) -> list[str]:
