@@ -201,7 +201,8 @@ groups:
           max by (cluster, scheduler, team, user, grid_zone, account, basis, started) (
             last_over_time(wattledger_group_booked_total{
               exported_cluster="", exported_scheduler="", exported_team="", exported_user="",
-              exported_grid_zone="", exported_account="", exported_basis="", exported_started=""
+              exported_grid_zone="", exported_account="", exported_basis="", exported_started="",
+              basis=~"|live|fixed|yearly|guess"
             }[5m])
             or label_replace(
               label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
@@ -213,7 +214,8 @@ groups:
                 or last_over_time(wattledger_group_booked_total{exported_grid_zone!=""}[5m])
                 or last_over_time(wattledger_group_booked_total{exported_account!=""}[5m])
                 or last_over_time(wattledger_group_booked_total{exported_basis!=""}[5m])
-                or last_over_time(wattledger_group_booked_total{exported_started!=""}[5m]),
+                or last_over_time(wattledger_group_booked_total{exported_started!=""}[5m])
+                or last_over_time(wattledger_group_booked_total{basis!~"|live|fixed|yearly|guess"}[5m]),
                 "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
                 "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
                 "grid_zone", "$1", "exported_grid_zone", "(.+)"), "account", "$1", "exported_account", "(.+)"),
@@ -228,7 +230,7 @@ groups:
             last_over_time(wattledger_job_booked_total{
               exported_cluster="", exported_scheduler="", exported_team="", exported_user="",
               exported_grid_zone="", exported_job_id="", exported_job_name="", exported_account="",
-              exported_basis="", exported_started=""
+              exported_basis="", exported_started="", basis=~"|live|fixed|yearly|guess"
             }[5m])
             or label_replace(
               label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
@@ -242,7 +244,8 @@ groups:
                 or last_over_time(wattledger_job_booked_total{exported_job_name!=""}[5m])
                 or last_over_time(wattledger_job_booked_total{exported_account!=""}[5m])
                 or last_over_time(wattledger_job_booked_total{exported_basis!=""}[5m])
-                or last_over_time(wattledger_job_booked_total{exported_started!=""}[5m]),
+                or last_over_time(wattledger_job_booked_total{exported_started!=""}[5m])
+                or last_over_time(wattledger_job_booked_total{basis!~"|live|fixed|yearly|guess"}[5m]),
                 "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
                 "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
                 "grid_zone", "$1", "exported_grid_zone", "(.+)"), "job_id", "$1", "exported_job_id", "(.+)"),
@@ -326,6 +329,11 @@ groups:
   - name: wattledger-copies
     interval: 10m
     rules:
+      # A heartbeat, by whose absence the next rules know of a pause.
+      - record: wattledger:copying
+        expr: |
+          count(group:wattledger_booked:total)
+
       # Sparse copies, for ranges of weeks. After a pause in the rules, they take in what ended meanwhile.
       - record: job:wattledger_booked:hourly
         expr: |
@@ -335,7 +343,7 @@ groups:
               last_over_time(wattledger_job_booked_total{
                 exported_cluster="", exported_scheduler="", exported_team="", exported_user="",
                 exported_grid_zone="", exported_job_id="", exported_job_name="", exported_account="",
-                exported_basis="", exported_started=""
+                exported_basis="", exported_started="", basis=~"|live|fixed|yearly|guess"
               }[6h])
               or label_replace(
                 label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
@@ -349,7 +357,8 @@ groups:
                   or last_over_time(wattledger_job_booked_total{exported_job_name!=""}[6h])
                   or last_over_time(wattledger_job_booked_total{exported_account!=""}[6h])
                   or last_over_time(wattledger_job_booked_total{exported_basis!=""}[6h])
-                  or last_over_time(wattledger_job_booked_total{exported_started!=""}[6h]),
+                  or last_over_time(wattledger_job_booked_total{exported_started!=""}[6h])
+                  or last_over_time(wattledger_job_booked_total{basis!~"|live|fixed|yearly|guess"}[6h]),
                   "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
                   "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
                   "grid_zone", "$1", "exported_grid_zone", "(.+)"), "job_id", "$1", "exported_job_id", "(.+)"),
@@ -359,7 +368,7 @@ groups:
               )
             )
             or last_over_time(job:wattledger_booked:total[6h])
-          ) unless on () last_over_time(wattledger:copied[15m])
+          ) unless on () last_over_time(wattledger:copying[10m] offset 5m)
 
       - record: group:wattledger_booked:hourly
         expr: |
@@ -368,7 +377,8 @@ groups:
             max by (cluster, scheduler, team, user, grid_zone, account, basis, started) (
               last_over_time(wattledger_group_booked_total{
                 exported_cluster="", exported_scheduler="", exported_team="", exported_user="",
-                exported_grid_zone="", exported_account="", exported_basis="", exported_started=""
+                exported_grid_zone="", exported_account="", exported_basis="", exported_started="",
+                basis=~"|live|fixed|yearly|guess"
               }[6h])
               or label_replace(
                 label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
@@ -380,7 +390,8 @@ groups:
                   or last_over_time(wattledger_group_booked_total{exported_grid_zone!=""}[6h])
                   or last_over_time(wattledger_group_booked_total{exported_account!=""}[6h])
                   or last_over_time(wattledger_group_booked_total{exported_basis!=""}[6h])
-                  or last_over_time(wattledger_group_booked_total{exported_started!=""}[6h]),
+                  or last_over_time(wattledger_group_booked_total{exported_started!=""}[6h])
+                  or last_over_time(wattledger_group_booked_total{basis!~"|live|fixed|yearly|guess"}[6h]),
                   "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
                   "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
                   "grid_zone", "$1", "exported_grid_zone", "(.+)"), "account", "$1", "exported_account", "(.+)"),
@@ -389,13 +400,9 @@ groups:
               )
             )
             or last_over_time(group:wattledger_booked:total[6h])
-          ) unless on () last_over_time(wattledger:copied[15m])
+          ) unless on () last_over_time(wattledger:copying[10m] offset 5m)
 
       - record: top:wattledger_carbon_grams:hourly
         expr: |
           topk by (team) (10, max_over_time(top:wattledger_carbon_grams:total[1h]))
           and on () vector(time() % 3600) < 600
-
-      - record: wattledger:copied
-        expr: |
-          count(group:wattledger_booked:total)

@@ -1,4 +1,4 @@
-"""Times every panel of Overview, Budgets and one team's Jobs over 30 days of a 200-node site.
+"""Times every panel of Overview, Budgets, one team's Jobs and one job over 30 days of a 200-node site.
 
     python -m benchmarks.dashboards [--keep DIR]
 
@@ -31,6 +31,8 @@ NODES, JOBS_PER_NODE, TEAMS, USERS_PER_TEAM = 200, 20, 20, 10
 FIRST, END = START - 6 * HOUR, START + 30 * DAY
 EDGES = [FIRST, *range(START, END, DAY), END - 6 * HOUR, END]
 """The slices in which history is written. Only the first and last hold every sample of every job."""
+SHOWN_SECONDS = 25 * 60
+"""How long a finished job is still recorded."""
 PLACE = {"cluster": "lab", "grid_zone": "DE"}
 PER_KWH = {"kwh": 1, "idle_kwh": 0.25, "grams": 450}
 FLAGS = (
@@ -75,30 +77,26 @@ def book(name, labels, times, kwh):
         yield series, [(at, value * factor) for at, value in zip(times, kwh, strict=True)]
 
 
-def copies(kind, labels, started, dense, hours, kwh_at, seconds_at=None):
-    """One book: its running totals at the `dense` times, and its hourly and aged copies."""
-    aged = [at for at in hours if at > started + DAY]
-    for copy, times in ("total", dense), ("hourly", hours), ("aged", aged):
+def copies(kind, labels, dense, sparse, kwh_at, seconds_at=None):
+    """One book: its running totals at the `dense` times, and its copy at the `sparse` ones."""
+    for copy, times in ("total", dense), ("hourly", sparse):
         if times:
             name = f"{kind}:wattledger_booked:{copy}"
             yield from book(name, labels, times, list(map(kwh_at, times)))
             if seconds_at:
-                yield (
-                    labels | {"__name__": name, "account": "seconds"},
-                    [(at, seconds_at(at)) for at in times],
-                )
-            if copy == "aged":
-                yield labels | {"__name__": name, "account": "start_seconds"}, [(at, started) for at in times]
+                seconds = [(at, seconds_at(at)) for at in times]
+                yield labels | {"__name__": name, "account": "seconds"}, seconds
 
 
 def job_series(jobs, minutes, hours):
     at_an_end = minutes[-1] in (START, END)
     for job in jobs:
-        alive = [at for at in (minutes if at_an_end else hours) if job.start < at <= job.end + 900]
-        copied = [at for at in hours if job.start < at < job.end + HOUR]
-        dense = alive if at_an_end else copied[-1:]
+        copied = [at for at in minutes[9::10] if job.start < at <= job.end + SHOWN_SECONDS]
+        dense = (
+            [at for at in minutes if job.start < at <= job.end + SHOWN_SECONDS] if at_an_end else copied[-1:]
+        )
         yield from copies(
-            "job", job.labels | {"started": str(job.start)}, job.start, dense, copied, job.kwh, job.seconds
+            "job", job.labels | {"started": str(job.start)}, dense, copied, job.kwh, job.seconds
         )
         if job.end >= END == minutes[-1]:
             yield (
@@ -135,7 +133,11 @@ def group_series(jobs, minutes, hours, balances):
             kwh[at] = balances[team, user]
             watts.append((at, rate * 3.6e6))
         yield labels | {"__name__": "group:wattledger_power_watts:rate"}, watts
-        yield from copies("group", labels | {"started": str(FIRST)}, FIRST, minutes, hours, kwh.get)
+        yield from copies("group", labels | {"started": str(FIRST)}, minutes, hours, kwh.get)
+        for period in ("today", "yesterday", "month", "last_month") * (minutes[-1] == END):
+            for account in "kwh", "grams", "restated_grams":
+                whole = {"__name__": "group:wattledger_period:max", "period": period, "account": account}
+                yield labels | whole, list(kwh.items())
 
 
 def site_series(minutes):
@@ -195,10 +197,14 @@ def measure(server, jobs):
     shown = Page("overview", server, START, END).value("Energy")
     assert abs(shown / truth - 1) < 1e-6, f"Overview shows {shown} kWh of {truth}"
     print(f"{len(jobs):,} jobs, {truth:,.0f} kWh. A panel's queries run one after another.\n")
-    for name, chosen in ("overview", {}), ("budgets", {}), ("jobs", {"team": "team0"}):
+    job = jobs[len(jobs) // 2].labels
+    one = {"job_id": job["job_id"], "name": job["job_name"], "job_cluster": "lab", "job_scheduler": "slurm"}
+    for name, chosen in ("overview", {}), ("budgets", {}), ("jobs", {"team": "team0"}), ("job", one):
         page = Page(name, server, START, END, **chosen)
-        rows = [(f"${key}", *timed(server, page.options, key)) for key in page.variables]
+        asked = [key for key, variable in page.variables.items() if variable["type"] == "query"]
+        rows = [(f"${key}", *timed(server, page.options, key)) for key in asked]
         rows += [(title, *timed(server, page.results, title)) for title in page.panels]
+        rows.append(("All", *map(sum, list(zip(*rows, strict=True))[1:])))
         print_table([name, "Series", "Wall s", "Server CPU s"], rows)
 
 

@@ -1,8 +1,8 @@
 """What the rules cost a real Prometheus: `python -m benchmarks.rules [NODES...]`.
 
 Each node runs 20 six-hour jobs with GPU, CPU and DRAM counters, for 200 users in 20 teams. Prometheus gets
-six hours of the ledger's series, those of finished jobs too, and then evaluates the files in alerts/ itself.
-The figure is its process's CPU time, garbage collection and storing the results included.
+six hours of the ledger's counters, those of finished jobs too, and then evaluates the files in alerts/
+itself. The figure is its process's CPU time, garbage collection and storing the results included.
 """
 
 import argparse
@@ -23,7 +23,9 @@ from tests.support.prometheus import encode, prometheus
 JOBS_PER_NODE = 20
 USERS = 200
 LIFE_MINUTES = 360
-EVALUATIONS = 3
+SCRAPE_SECONDS = 15
+EVALUATIONS = 5
+COPY_MINUTES = 10
 
 
 def specimens(directory, modelled):
@@ -34,9 +36,15 @@ def specimens(directory, modelled):
         modelled_nodes={"n1"} if modelled else (),
     )
     with history(directory, fleet) as past:
-        past.run(START + 300)
+        past.run(START + 600)
         series = [labels for labels, _ in past.query('{__name__=~".+"}', past.now)]
-    return series + [labels | {"component": "dram"} for labels in series if labels.get("component") == "cpu"]
+    likewise = [
+        ("component", "cpu", "dram"),
+        ("period", "today", "yesterday"),
+        ("period", "month", "last_month"),
+    ]
+    more = [labels | {key: new} for key, old, new in likewise for labels in series if labels.get(key) == old]
+    return series + [labels for labels in more if labels not in series]
 
 
 def copies(specimen, nodes):
@@ -59,26 +67,26 @@ def copies(specimen, nodes):
 
 
 def fill(server, series, nodes):
-    began = int(time.time()) - 60
+    began = int(time.time()) - 310
 
     @functools.cache
-    def books(age, constant):
+    def six_hours(age, step):
+        """The samples of a series that began `age` minutes ago, or long ago if that is None."""
         oldest = LIFE_MINUTES if age is None else min(age, LIFE_MINUTES)
-        minutes = range(oldest, max(0, (age or 0) - LIFE_MINUTES) - 1, -1)
-        ended = [(began - 60 * minutes[-1] + 1, None)] if (age or 0) >= LIFE_MINUTES else []
-        return encode([(began - 60 * ago, constant or math.log(1000 - ago)) for ago in minutes] + ended)
+        newest = max(0, (age or 0) - LIFE_MINUTES)
+        times = range(began - 60 * oldest, began - 60 * newest + 1, step)
+        ended = [(times[-1] + 1, None)] if (age or 0) >= LIFE_MINUTES else []
+        return encode([(at, math.log(1000 - (began - at) // 60)) for at in times] + ended)
 
-    opened = began - 7 * HOUR
     for specimen in series:
         name = specimen["__name__"]
-        if name.endswith((":ledger", ":started", ":wattledger_booked:total")):
-            constant = opened if name.endswith(":started") or specimen.get("book") == "opened" else None
-            started = {"started": str(opened)} if "started" in specimen else {}
-            server.write((labels, books(age, constant)) for labels, age in copies(specimen | started, nodes))
+        if name.endswith(("_booked_total", "_booked:total", ":gap_seconds")):
+            step = 60 if ":" in name else SCRAPE_SECONDS
+            server.write((labels, six_hours(age, step)) for labels, age in copies(specimen, nodes))
 
     # The scrapes to come are stored ahead, so that only the rules are at work while they are timed.
     now = int(time.time())
-    scrapes = range(now - 300, now + 570, 15)
+    scrapes = range(now - 300, now + 570, SCRAPE_SECONDS)
     for specimen in series:
         name = specimen["__name__"]
         if ":" not in name:
@@ -117,8 +125,8 @@ def measure(directory, series, nodes, profile):
         for g in yaml.safe_load(path.read_text())["groups"]
     ]
     groups.sort(key=lambda group: group["name"] != "wattledger-ledger")
-    hourly = [rule for group in groups if group.get("interval") == "1h" for rule in group["rules"]]
-    others = [rule for group in groups if group.get("interval") != "1h" for rule in group["rules"]]
+    [copying] = [group for group in groups if group.get("interval") == f"{COPY_MINUTES}m"]
+    others = [rule for group in groups if group is not copying for rule in group["rules"]]
     file = directory / "timed.yml"
     with prometheus(directory, {"rule_files": [f"{directory}/timed*.yml"]}, *KEEP_IN_MEMORY) as server:
         fill(server, series, nodes)
@@ -129,7 +137,10 @@ def measure(directory, series, nodes, profile):
         jobs = server.total("count(job:wattledger_energy_kwh:total)")
         assert jobs == nodes * JOBS_PER_NODE, jobs
         scraped, recorded = (server.total(f'count({{__name__=~"{names}"}})') for names in ("[^:]+", ".+:.+"))
-        seconds += cpu_seconds(server, file, hourly) / 60
+        copy_seconds = cpu_seconds(server, file, copying["rules"])
+        if profile:
+            print(f"  {copy_seconds:7.3f} s CPU   one round of copies")
+        seconds += copy_seconds / COPY_MINUTES
         print(f"{nodes:5} {jobs:7.0f} {scraped:9.0f} {recorded:9.0f} {seconds:14.2f}", flush=True)
 
 

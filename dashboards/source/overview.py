@@ -24,12 +24,14 @@ def _carbon_per_day() -> timeseries.Panel:
         "so the range must include one.",
         NOTHING_BOOKED,
     )
-    grams = BOOKS.series("grams")
-    # `increase` serves where a day lacks one of its ends, such as today. It is good to about a minute.
-    daily = (
-        f"sum by (team) ((\nlast_over_time({grams}[1h] offset -1d)\n- last_over_time({grams}[6h])\n"
-        f"or increase({grams}[1d] offset -1d)\n) > 0) / 1000"
+    grams, ahead = BOOKS.series("grams"), "[1d] offset -1d"
+    # As with `$since`: a series that is new today counts from zero, unless it may have years in it.
+    born_today = f"last_over_time({OPENED}[6h]) or min_over_time({OPENED}{ahead}) >= time()"
+    first = (
+        f"min_over_time({BOOKS.series('grams', 'hourly')}{ahead}) * scalar(absent({born_today}) or vector(0))"
     )
+    at_midnight = f"last_over_time({grams}[6h])\nor {first}"
+    daily = f"sum by (team) (last_over_time({grams}{ahead}) - (\n{at_midnight}\n) > 0) / 1000"
     panel = p.graph(about, p.CARBON, {"{{team}}": daily}, NO_TEAM, stacked=True).interval("1d")
     panel.draw_style(c.GraphDrawStyle.BARS).bar_alignment(c.BarAlignment.AFTER).bar_width_factor(0.85)
     return panel.fill_opacity(75).line_width(0)

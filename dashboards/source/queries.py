@@ -132,5 +132,5 @@ def published(name: str, by: str, *matchers: str, form: str = "{}") -> str:
     plain, renamed = (
         form.format(f"wattledger_{name}{{{', '.join([*matchers, place])}}}") for place in places
     )
-    owners = [label for label in ("team", "user", "component") if label in by]
+    owners = [label for label in ("team", "user") if label in by]
     return f"max by ({by}) ({own(f'{plain} or ' + own(renamed, 'cluster'), *owners)})"

@@ -6,6 +6,7 @@ import re
 
 import requests
 
+from dashboards.source.queries import RANGE, Books, since
 from tests.support.programs import ROOT
 
 BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(ROOT.glob("dashboards/*.json"))}
@@ -22,10 +23,17 @@ def _pattern(values):
     return parts[0] if len(parts) == 1 else f"({'|'.join(parts)})"
 
 
+def booked(prometheus, book, accounts, start, end, by="team", matchers=""):
+    """{value of the label `by`: what a dashboard would show for this range}"""
+    [(_, counted_from)] = prometheus.query(since(round(end - start)), end)
+    promql = Books(book, matchers).growth(accounts).replace(RANGE, str(round(end - start)))
+    return prometheus.by(by, promql.replace("$since", f"{counted_from:.0f}"), end)
+
+
 class Page:
     """A dashboard, opened for a range. `chosen` gives variables a value, or a list of them."""
 
-    def __init__(self, name, prometheus, start, end, scrape_seconds=60, **chosen):
+    def __init__(self, name, /, prometheus, start, end, scrape_seconds=60, **chosen):
         self.panels = {panel["title"]: panel for panel in BOARDS[name]["panels"]}
         self.variables = {
             v["name"]: v for v in BOARDS[name]["templating"]["list"] if v["type"] != "datasource"

@@ -33,23 +33,22 @@ def test_it_writes_the_shipped_files_and_leaves_others(tmp_path):
     assert contents(tmp_path) == contents(ROOT, SHIPPED)
 
 
-@pytest.mark.parametrize(("memory", "interval"), [("15d", "5s"), ("2W1d", "5"), ("14d 24h", "0m5s")])
-def test_memory_and_interval_reach_rules_that_prometheus_accepts(tmp_path, memory, interval):
-    assert export(tmp_path, "--memory", memory, "--rule-interval", interval).exit_code == 0
+@pytest.mark.parametrize(
+    ("interval", "groups"),
+    [("1", ["1s", "1m"]), ("5s", ["5s", "5m"]), ("0m7s", ["7s", "7m"]), ("5m", ["5m", "10m"])],
+)
+def test_the_interval_reaches_rules_that_prometheus_accepts(tmp_path, interval, groups):
+    assert export(tmp_path, "--rule-interval", interval).exit_code == 0
     ledger = tmp_path / "alerts/ledger.rules.yml"
-    assert [group["interval"] for group in yaml.safe_load(ledger.read_text())["groups"]] == ["5s", "5m"]
-    assert "[15d]" in ledger.read_text()
-    assert "[6h]" not in ledger.read_text()
+    assert [group["interval"] for group in yaml.safe_load(ledger.read_text())["groups"]] == groups
     subprocess.run([need("promtool"), "check", "rules", ledger], check=True, capture_output=True)
 
 
 @pytest.mark.parametrize(
     ("flag", "value", "message"),
     [
-        ("--memory", "soon", "not a duration"),
-        ("--memory", "1.5h", "between 2h and 31d"),
-        ("--memory", "10m", "between 2h and 31d"),
-        ("--memory", "60w", "between 2h and 31d"),
+        ("--memory", "15d", "No such option"),
+        ("--rule-interval", "soon", "not a duration"),
         ("--rule-interval", "0", "between 1s and 5m"),
         ("--rule-interval", "1h", "between 1s and 5m"),
     ],

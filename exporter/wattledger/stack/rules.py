@@ -218,13 +218,19 @@ def _gaps(recent: str) -> Iterator[_Rule]:
 def _copies(seconds: int) -> Iterator[_Rule]:
     """Sparse copies, which make ranges of weeks quick."""
     once_an_hour = f"and on () vector(time() % {HOUR}) < {seconds}"
-    after_a_pause = f"unless on () last_over_time(wattledger:copied[{_duration(seconds * 3 // 2)}])"
+    last_time = f"[{_duration(seconds)}] offset {_duration(seconds // 2)}"
+    after_a_pause = f"unless on () last_over_time(wattledger:copying{last_time})"
 
     def missed(book: str) -> str:
         # The recorded series add what the rules of 0.1.0 booked in their last hour.
         ended = f"{_booked(book, '6h')}\nor last_over_time({book}:wattledger_booked:total[6h])"
         return f"or {_call('', ended)} {after_a_pause}"
 
+    yield _Rule(
+        "wattledger:copying",
+        "count(group:wattledger_booked:total)",
+        "A heartbeat, by whose absence the next rules know of a pause.",
+    )
     yield _Rule(
         "job:wattledger_booked:hourly",
         f"job:wattledger_booked:total\n{missed('job')}",
@@ -237,19 +243,21 @@ def _copies(seconds: int) -> Iterator[_Rule]:
         "top:wattledger_carbon_grams:hourly",
         f"topk by (team) (10, max_over_time(top:wattledger_carbon_grams:total[1h]))\n{once_an_hour}",
     )
-    yield _Rule("wattledger:copied", "count(group:wattledger_booked:total)")
 
 
 def _booked(book: str, window: str) -> str:
     """The ledger's counters for each "job" or "group", with their own labels."""
     labels = f"{JOB if book == 'job' else GROUP}, {BOOK}"
     exported = [f"exported_{label}" for label in labels.split(", ")]
+    bases = '"|live|fixed|yearly|guess"'
+    untouched = [*(f'{label}=""' for label in exported), f"basis=~{bases}"]
+    touched = [*(f'{label}!=""' for label in exported), f"basis!~{bases}"]
 
     def read(matchers: str) -> str:
         return f"last_over_time(wattledger_{book}_booked_total{{{matchers}}}[{window}])"
 
-    plain = read("\n" + indent(fill(", ".join(f'{label}=""' for label in exported), 90), "  ") + "\n")
-    renamed = _own("\nor ".join(read(f'{label}!=""') for label in exported), labels)
+    plain = read("\n" + indent(fill(", ".join(untouched), 90), "  ") + "\n")
+    renamed = _own("\nor ".join(map(read, touched)), labels)
     # Only carbon has a basis, so on any other account it is the scrape's.
     renamed = _call("label_replace", f'{renamed},\n"basis", "", "account", ".*(kwh|seconds)"')
     return _call(f"max by ({labels}) ", f"{plain}\nor {renamed}")
