@@ -9,11 +9,22 @@ Component = Literal["gpu", "cpu", "dram", "other"]
 Method = Literal["counter", "integrated", "modelled"]
 IdleMethod = Literal["configured", "calibrated", "learned", "default"]
 Share = Literal["active", "idle"]
+Origin = Literal["fixed", "yearly", "guess"]
+Labels = dict[str, str]
+
+JOB_COLUMNS = ("job_id", "job_name", "team", "user", "scheduler", "cluster")
+"""What names a job in a report."""
+GROUPINGS = ("team", "user", "job_name", "job", "cluster", "scheduler")
+FILTER_LABELS = ("team", "user", "job_name", "cluster", "scheduler")
+SIMULATED = "simulated"
+"""The cluster of the demo's nodes."""
 
 UJ_PER_JOULE = 1_000_000
 JOULES_PER_KWH = 3_600_000
 UJ_PER_KWH = UJ_PER_JOULE * JOULES_PER_KWH
 UNKNOWN = "none"
+DATAFLOW_NODE_PREFIX = "dataflow/"
+"""The `node` of a Dataflow job is this and its workers' region."""
 NAME_WAIT_SECONDS = 15.0
 """How long a job may wait for its name before it is published under its id."""
 
@@ -141,7 +152,7 @@ class Tariff(Struct, frozen=True):
 
     grid_zone: str
     grams_per_kwh: float
-    origin: Literal["fixed", "yearly", "guess"]
+    origin: Origin
     """`guess` is the world average, taken because no zone was configured."""
     pue: float
 

@@ -39,5 +39,9 @@ def watts(value: float) -> str:
     return _scaled(value, (1e6, "MW"), (1e3, "kW"), (1, "W"))
 
 
+def percent(share: float) -> str:
+    return "<1%" if 0 < share <= 0.005 else f"{share:.0%}"
+
+
 def duration(seconds: float) -> str:
     return _scaled(seconds, (86400, "d"), (3600, "h"), (60, "min"), (1, "s"), (1e-3, "ms"))

@@ -1,42 +1,9 @@
-"""The collector's budget loop on simulated time, and a server that records what it is sent."""
+"""Reading a budget's figure, and a server that records what it is sent."""
 
 import contextlib
 import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-from tests.support.collector import CalendarClock, context, scraped
-from wattledger.collector.budgets.loop import BudgetLoop
-
-
-class Keeper:
-    """`poll` gives the scrape that the collector would serve at that moment."""
-
-    def __init__(self, directory, url, budgets, timezone="UTC"):
-        self._directory, self._clock, self._loop = directory, CalendarClock(0), None
-        self._settings = {"timezone": timezone}
-        self.restart(budgets=budgets, prometheus={"url": url})
-
-    def restart(self, **settings):
-        self.close()
-        self._settings |= settings
-        self._loop = BudgetLoop(context(self._settings, self._clock, self._directory))
-
-    def step(self, at):
-        self._clock.seconds = at
-        return self._loop.step()
-
-    def poll(self, at):
-        return scraped(self.step(at))
-
-    def close(self):
-        if self._loop:
-            self._loop.close()
-            self._loop = None
-
-
-def keeper(*arguments, **settings):
-    return contextlib.closing(Keeper(*arguments, **settings))
 
 
 def figure(scrape, name, **labels):

@@ -14,6 +14,7 @@ from wattledger.collector.loop import Context
 from wattledger.config import Config
 from wattledger.grid.providers import open_feeds
 from wattledger.grid.quota import Quotas
+from wattledger.ledger.database import Database
 from wattledger.serve.exposition import render
 from wattledger.serve.metrics import health_family
 
@@ -38,12 +39,10 @@ def _with_no_prometheus(settings):
     return {"prometheus": {"url": f"http://127.0.0.1:{free_port()}"}} | settings
 
 
-def context(settings, clock, state_dir=None, scrapes=2):
-    """The process counts as read all the time, and `scrapes` times by Prometheus."""
+def context(settings, clock, state_dir=None):
     config = msgspec.convert(_with_no_prometheus(settings), Config)
-    return Context(
-        config, state_dir, 60, clock, open_feeds(config, Quotas(clock.unix)), clock.unix, lambda: scrapes
-    )
+    ledger = Database(config.ledger.url, state_dir) if state_dir else None
+    return Context(config, state_dir, 60, clock, open_feeds(config, Quotas(clock.unix)), ledger)
 
 
 def scraped(step):

@@ -16,7 +16,7 @@ _JOB_LABELS = ("cluster", "scheduler", "job_id", "job_name", "team", "user", "gr
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """One run. Watts are constant, on each of its nodes. Give a `job_id` twice for a requeue."""
+    """One run. Watts are those on each of its nodes. Give a `job_id` twice for a requeue."""
 
     job_id: str
     start: float
@@ -32,7 +32,9 @@ class Job:
     cluster: str = ""
     grid_zone: str = "DE"
     late: float = 0.0
-    """For Dataflow: its minutes arrive this many seconds late, with their mean intensity."""
+    """For Dataflow: its minutes arrive this many seconds late."""
+    loads: tuple[float, ...] = ()
+    """What multiplies its watts in each half minute, again and again."""
 
 
 @dataclasses.dataclass
@@ -56,21 +58,27 @@ class Fleet:
     gaps: dict[str, tuple[float, str, float]] = dataclasses.field(default_factory=dict)
     """By node: when it began to report lost readings, the reason and the seconds."""
 
+    clock_error: Callable[[str, float], float] = lambda node, at: 0
+    """How many seconds a node's clock is ahead."""
+    old_nodes: frozenset[str] = frozenset()
+    """They run 0.1.0, whose start time is the first scrape, and which publishes no end and no tick."""
+    epoch_prefix: str = ""
+
     def __post_init__(self):
         self._random = random.Random(2)
         self._waiting = defaultdict(list)
         for number, job in sorted(enumerate(self.jobs), key=lambda pair: -pair[1].start):
             for index, node in enumerate(job.nodes):
-                self._waiting[job.cluster, node, job.grid_zone].append((job, f"{number:x}-{index}"))
+                self._waiting[job.cluster, node, job.grid_zone].append(
+                    (job, f"{self.epoch_prefix}{number:x}-{index}")
+                )
         self._shown = defaultdict(dict)
         self._held = Counter()
-        self._integrals = Counter()
-        self._integrated_until = self.start
         self._departed = defaultdict(Counter)
 
     def kwh(self, start=-math.inf, end=math.inf, **labels):
         """True energy between two times, of the jobs with these labels."""
-        return sum(_watts(job) * _overlap(job, start, end) for job in self._select(labels)) / 3.6e6
+        return sum(_watts(job) * _work(job, start, end) for job in self._select(labels)) / 3.6e6
 
     def grams(self, start=-math.inf, end=math.inf, **labels):
         """True carbon, likewise."""
@@ -84,7 +92,7 @@ class Fleet:
         total = 0.0
         for minute in range(int(max(start, job.start)) // 60 * 60, math.ceil(min(end, job.end)), 60):
             live = self.intensity(minute)
-            seconds = _overlap(job, max(start, minute), min(end, minute + 60))
+            seconds = _work(job, max(start, minute), min(end, minute + 60))
             total += seconds * (self.default_intensity if live is None else live)
         return total
 
@@ -101,7 +109,8 @@ class Fleet:
                 node = place[1]
                 target = {"job": "wattledger", "instance": f"{node}:9877"} | self.target_labels(node, at)
                 up = self.reachable(node, at) and self._random.random() >= self.failed_scrapes
-                metrics = self._metrics(place, at) if up else ()
+                metrics = [*self._metrics(place, at)] if up else []
+                metrics.append(("up", {}, int(up)))
                 yield place, at, {_key(name, labels, target): value for name, labels, value in metrics}
 
     def exposition(self, place, at):
@@ -113,15 +122,9 @@ class Fleet:
         return "".join(lines)
 
     def _grid_metrics(self, at):
-        while self._integrated_until + 60 <= at + 1:
-            if (live := self.intensity(self._integrated_until)) is not None:
-                self._integrals.update(covered_seconds=60, intensity_integral=60 * live)
-            self._integrated_until += 60
         if (live := self.intensity(at)) is not None:
             for zone in {zone for _, _, zone in self._waiting}:
                 yield "wattledger_grid_intensity_grams_per_kwh", {"grid_zone": zone, "provider": "csv"}, live
-                for name, value in self._integrals.items():
-                    yield f"wattledger_grid_{name}_total", {"grid_zone": zone, "epoch": "grid"}, value
 
     def _metrics(self, place, at):
         cluster, node, zone = place
@@ -129,6 +132,9 @@ class Fleet:
         yield "wattledger_pue", here | {"grid_zone": zone}, self.pue
         default = here | {"grid_zone": zone, "origin": self.origin}
         yield "wattledger_grid_default_grams_per_kwh", default, self.default_intensity
+        clock_error = self.clock_error(node, at)
+        if node not in self.old_nodes:
+            yield "wattledger_tick_time_seconds", here, at + clock_error
         if node in self.gaps and at >= self.gaps[node][0]:
             _, reason, lost_seconds = self.gaps[node]
             yield "wattledger_gap_seconds_total", here | {"reason": reason}, lost_seconds
@@ -136,18 +142,23 @@ class Fleet:
         while waiting and waiting[-1][0].start + waiting[-1][0].late < at:
             job, epoch = waiting.pop()
             shown[epoch] = job, job.start if job.start < self.start else at
-        devices = self._departed[place].copy()
+        devices = Counter(gpu=0, cpu=0)
+        devices.update(self._departed[place])
         for epoch, (job, first_scraped) in list(shown.items()):
             seconds = _overlap(job, job.start, at - job.late)
-            joules = {"gpu": job.gpu_watts * seconds, "cpu": job.cpu_watts * seconds}
+            work = _work(job, job.start, at - job.late)
+            joules = {"gpu": job.gpu_watts * work, "cpu": job.cpu_watts * work}
             devices.update(joules)
-            yield from self._job_metrics(job, here | {"job_id": job.job_id, "epoch": epoch}, seconds, joules)
+            labels, is_old = here | {"job_id": job.job_id, "epoch": epoch}, node in self.old_nodes
+            yield from self._job_metrics(job, labels, seconds, joules)
             yield (
                 "wattledger_job_start_time_seconds",
-                here | {"job_id": job.job_id, "epoch": epoch},
-                first_scraped,
+                labels,
+                (first_scraped if is_old else job.start) + clock_error,
             )
             if at - job.late >= job.end:
+                if not is_old:
+                    yield "wattledger_job_end_time_seconds", labels, job.end + clock_error
                 self._held[epoch] += self.scrape_seconds
                 if self._held[epoch] >= _HOLD_SECONDS:
                     del shown[epoch], self._held[epoch]
@@ -167,8 +178,6 @@ class Fleet:
                     yield "wattledger_job_energy_joules_total", counter, total * part
         yield "wattledger_job_duration_seconds", epoch, seconds
         if job.late:
-            mean = self._intensity_seconds(job, job.start, job.start + seconds) / seconds
-            yield "wattledger_job_mean_intensity_grams_per_kwh", epoch, mean
             named = {
                 name: labels[name] for name in ("node", "scheduler", "cluster", "job_id", "job_name", "team")
             }
@@ -184,6 +193,19 @@ def _watts(job):
 
 def _overlap(job, start, end):
     return max(0, min(end, job.end) - max(start, job.start))
+
+
+def _work(job, start, end):
+    """The seconds at full load that a job's use between two times comes to."""
+    if not job.loads or not _overlap(job, start, end):
+        return _overlap(job, start, end)
+
+    def until(moment):
+        halves, rest = divmod(moment - job.start, 30)
+        rounds, index = divmod(int(halves), len(job.loads))
+        return 30 * (rounds * sum(job.loads) + sum(job.loads[:index])) + rest * job.loads[index]
+
+    return until(min(end, job.end)) - until(max(start, job.start))
 
 
 def _key(name, labels, target):

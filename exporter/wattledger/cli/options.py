@@ -68,6 +68,13 @@ state_dir = option(
     show_default="/var/lib/wattledger for root, else ~/.local/state/wattledger",
     help="Where the books are kept.",
 )
+prometheus_url = option(
+    "--prometheus.url",
+    multiple=True,
+    metavar="URL",
+    help="In place of the config's. Repeat it for each replica.",
+)
+ledger_url = option("--ledger.url", metavar="URL", help="A PostgreSQL database, in place of the config's.")
 node_name = option(
     "--node-name", default=lambda: os.uname().nodename, show_default="the host name", help="The `node` label."
 )

@@ -1,10 +1,7 @@
 """Publishes live grid intensity: one loop for each provider."""
 
 import logging
-import os
 from collections import defaultdict
-
-from msgspec import Struct
 
 from wattledger import units
 from wattledger.collector import metrics
@@ -25,21 +22,6 @@ def loops(context: Context) -> list[Loop]:
     return [IntensityLoop(feed, index, context) for index, feed in enumerate(context.feeds)]
 
 
-class _Integral(Struct):
-    """Sums the published value over time."""
-
-    seconds: float = 0.0
-    total: float = 0.0
-    value: float | None = None
-    since: float = 0.0
-
-    def advance(self, now: float, value: float | None) -> None:
-        if self.value is not None:
-            self.seconds += now - self.since
-            self.total += (now - self.since) * self.value
-        self.value, self.since = value, now
-
-
 class IntensityLoop:
     def __init__(self, feed: Feed, index: int, context: Context) -> None:
         self.name = f"{feed.provider.name}-{index + 1}"
@@ -50,8 +32,6 @@ class IntensityLoop:
             "times for which it has no value, get yearly lifecycle figures, which exceed direct ones."
         )
         self._warned = False
-        self._epoch = os.urandom(8).hex()
-        self._integrals: dict[str, _Integral] = defaultdict(_Integral)
 
     def step(self) -> Step:
         if self._caveat and not self._warned:
@@ -72,10 +52,6 @@ class IntensityLoop:
                 samples[metrics.INTENSITY].append((ours, span.grams_per_kwh))
                 samples[metrics.INTENSITY_ESTIMATED].append((ours, int(span.estimated)))
                 value = f"{span.grams_per_kwh:,.0f}" + " (estimate)" * span.estimated
-            integral, counter = self._integrals[zone], labels(grid_zone=zone, epoch=self._epoch)
-            integral.advance(self._clock.now().uptime, span.grams_per_kwh if span else None)
-            samples[metrics.COVERED_SECONDS].append((counter, integral.seconds))
-            samples[metrics.INTENSITY_INTEGRAL].append((counter, integral.total))
             rows.append((zone, provider.basis, value, age))
         headers = ("Zone", "Basis", ">gCO2e/kWh", ">Age")
         section = page.table(f"Grid intensity from {provider.name}", headers, rows, self._caveat or "")

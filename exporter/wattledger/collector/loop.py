@@ -1,6 +1,6 @@
 """What the collector asks of each of its loops."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -9,6 +9,7 @@ from msgspec import Struct
 from wattledger.config import Config
 from wattledger.grid.feed import Feed
 from wattledger.host import Clock
+from wattledger.ledger.database import Database
 from wattledger.records import Health
 from wattledger.serve.exposition import Family
 from wattledger.serve.page import Html
@@ -21,10 +22,7 @@ class Context(Struct, frozen=True):
     interval: float
     clock: Clock
     feeds: Sequence[Feed]
-    scraped_seconds: Callable[[], float]
-    """For how long this process has been scraped so far."""
-    scrapes: Callable[[], int]
-    """How often, counting only Prometheus and its like."""
+    ledger: Database
 
 
 class Step(Struct, frozen=True):
@@ -34,8 +32,6 @@ class Step(Struct, frozen=True):
     families: Sequence[Family] = ()
     health: Sequence[Health] = ()
     sections: Sequence[Html] = ()
-    draft: bool = False
-    """The families may yet be taken back, so only people get them."""
 
 
 class Loop(Protocol):

@@ -29,18 +29,6 @@ INTENSITY_INFO = Metric(
     (*_GRID, "basis"),
     "1 for each zone with a provider. The basis is lifecycle, like the yearly figures, direct or unstated.",
 )
-COVERED_SECONDS = Metric(
-    "wattledger_grid_covered_seconds_total",
-    "counter",
-    ("grid_zone", "epoch"),
-    "For how long a live intensity has been published.",
-)
-INTENSITY_INTEGRAL = Metric(
-    "wattledger_grid_intensity_integral_total",
-    "counter",
-    ("grid_zone", "epoch"),
-    "The live intensity times those seconds, from which the rules get its mean over an outage.",
-)
 RELOAD_SUCCESSFUL = Metric(
     "wattledger_config_last_reload_successful",
     "gauge",
@@ -51,13 +39,7 @@ DATAFLOW_LAG = Metric(
     "wattledger_dataflow_lag_seconds",
     "gauge",
     ("project",),
-    "How far the books are behind the clock: normally 8 to 14 minutes.",
-)
-DATAFLOW_BOOKED = Metric(
-    "wattledger_dataflow_booked_time_seconds",
-    "gauge",
-    ("project", "job_id"),
-    "How far each recent job is booked and, with no job_id, its project. It stands in for lost state.",
+    "How far Dataflow's minutes are behind the clock: normally 8 to 14 minutes.",
 )
 DATAFLOW_SERIES = Metric(
     "wattledger_dataflow_series_read_total",

@@ -10,19 +10,20 @@ from pathlib import Path
 from typing import IO
 
 from wattledger.collector import intensity
-from wattledger.collector.budgets import loop as budgets
+from wattledger.collector.api import Api
 from wattledger.collector.dataflow import loop as dataflow
+from wattledger.collector.ledger import loop as ledger
 from wattledger.collector.loop import Context, Loop, Step
 from wattledger.collector.metrics import RELOAD_SUCCESSFUL
 from wattledger.collector.runner import Runner
-from wattledger.collector.site import DraftSite
 from wattledger.config import Config, load_config
-from wattledger.config.prometheus import with_url
+from wattledger.config.servers import with_urls
 from wattledger.errors import UserError
 from wattledger.grid.providers import open_feeds
 from wattledger.grid.quota import Quotas
 from wattledger.health import HealthLog
 from wattledger.host import Clock
+from wattledger.ledger.database import Database, LedgerError, RefusedError
 from wattledger.records import Health
 from wattledger.serve import page
 from wattledger.serve.exposition import Family, Metric, Sample
@@ -30,11 +31,12 @@ from wattledger.serve.metrics import health_family
 from wattledger.serve.security import Security
 from wattledger.serve.server import Server
 from wattledger.serve.service import Signals, notify_systemd, start_logging
+from wattledger.serve.site import Reply, Site
 
 # Each gives the loops that the config asks for, if any.
 MAKERS: tuple[Callable[[Context], Sequence[Loop]], ...] = (
     intensity.loops,
-    budgets.loops,
+    ledger.loops,
     dataflow.loops,
 )
 
@@ -48,16 +50,29 @@ class Collector:
     def __init__(
         self, read_config: Callable[[], Config], state_dir: Path, interval: float, clock: Clock
     ) -> None:
-        self.site = DraftSite(clock, stale_seconds=120)
+        self.site = Site(clock, stale_seconds=120)
         self._state_dir, self._interval, self._clock = state_dir, interval, clock
         self._read_config = read_config
         self._lock = threading.Lock()
         self._health_log = HealthLog()
         self._runners: dict[str, Runner] = {}
-        self._scraped_seconds = 0.0
+        self._shown: tuple[list[Step], list[Health], str] | None = None
+        self._ledgers: dict[str | None, Database] = {}
         self._reload_fault = ""
         self._quotas = Quotas(clock.unix)
         self._context, self._loops = self._prepare()
+        self._api = Api(self._context)
+
+    def open_ledger(self) -> None:
+        """Refuses a ledger that is damaged or newer. One that is out of reach may be back soon."""
+        try:
+            self._context.ledger.open()
+        except LedgerError as error:
+            if isinstance(error, RefusedError):
+                raise
+
+    def answer(self, path: str, query: str) -> Reply:
+        return self._api.answer(path, query)
 
     def start(self) -> None:
         for runner in self._runners.values():
@@ -83,7 +98,7 @@ class Collector:
             for old in self._context.feeds:
                 if (old.provider.name, old.provider.basis) == (feed.provider.name, feed.provider.basis):
                     feed.inherit(old)
-        self._context, self._reload_fault = context, ""
+        self._context, self._api, self._reload_fault = context, Api(context), ""
         self.start()
         log.info("reloaded the config")
 
@@ -101,31 +116,21 @@ class Collector:
             health = [health for runner in self._runners.values() for health in runner.health()]
             fault = self._reload_fault
             self._health_log.update(health)
-            final = [step for step in steps if not step.draft]
-            self.site.publish(
-                lambda: _families(steps, health, fault),
-                lambda: _page(steps, health, fault),
-                (lambda: _families(final, health, fault)) if len(final) < len(steps) else None,
-            )
+            if self._shown == (steps, health, fault):
+                self.site.confirm()
+            else:
+                self._shown = steps, health, fault
+                self.site.publish(
+                    lambda: _families(steps, health, fault), lambda: _page(steps, health, fault)
+                )
 
     def _prepare(self) -> tuple[Context, list[Loop]]:
         config = self._read_config()
         feeds = open_feeds(config, self._quotas)
-        context = Context(
-            config,
-            self._state_dir,
-            self._interval,
-            self._clock,
-            feeds,
-            self._scraped_so_far,
-            lambda: self.site.scrapes,
-        )
+        if (url := config.ledger.url) not in self._ledgers:
+            self._ledgers[url] = Database(url, self._state_dir)
+        context = Context(config, self._state_dir, self._interval, self._clock, feeds, self._ledgers[url])
         return context, [loop for make in MAKERS for loop in make(context)]
-
-    def _scraped_so_far(self) -> float:
-        with self._lock:
-            self._scraped_seconds += self.site.take_scraped_seconds()
-            return self._scraped_seconds
 
 
 def _families(steps: Sequence[Step], health: Sequence[Health], reload_fault: str) -> list[Family]:
@@ -141,12 +146,6 @@ def _page(steps: Sequence[Step], health: Sequence[Health], reload_fault: str) ->
     sections = [section for step in steps for section in step.sections]
     if reload_fault:
         sections.insert(0, page.notice(f"The config was not reloaded: {reload_fault}"))
-    if not steps:
-        return page.page(
-            "collector",
-            *sections,
-            page.notice("Nothing to do: set grid.provider, dataflow.projects or budgets."),
-        )
     return page.page("collector", *sections, page.sources(health))
 
 
@@ -168,7 +167,8 @@ def _claim(state_dir: Path) -> IO[str]:
 
 def run(
     config_file: Path | None,
-    prometheus_url: str | None,
+    prometheus_url: Sequence[str],
+    ledger_url: str | None,
     address: str,
     web_config_file: Path | None,
     state_dir: Path,
@@ -177,10 +177,14 @@ def run(
     start_logging()
     signals = Signals()
     collector = Collector(
-        lambda: with_url(load_config(config_file), prometheus_url), state_dir, interval, Clock()
+        lambda: with_urls(load_config(config_file), prometheus=prometheus_url, ledger=ledger_url),
+        state_dir,
+        interval,
+        Clock(),
     )
     with _claim(state_dir):
-        server = Server(address, collector.site, Security(web_config_file))
+        collector.open_ledger()
+        server = Server(address, collector.site, Security(web_config_file), collector.answer)
         collector.start()
         server.start()
         log.info("serving on %s", server.url)

@@ -10,8 +10,9 @@ from wattledger.config.dataflow import DataflowConfig
 from wattledger.config.grid import GridConfig
 from wattledger.config.jobs import JobsConfig
 from wattledger.config.meters import MetersConfig
-from wattledger.config.prometheus import PriceConfig, PrometheusConfig
+from wattledger.config.price import PriceConfig
 from wattledger.config.section import Section, Watts
+from wattledger.config.servers import CollectorConfig, LedgerConfig, PrometheusConfig
 
 
 class IdleConfig(Section, frozen=True):
@@ -33,6 +34,8 @@ class Config(Section, frozen=True):
     budgets: tuple[BudgetConfig, ...] = ()
     dataflow: DataflowConfig = DataflowConfig()
     prometheus: PrometheusConfig = PrometheusConfig()
+    collector: CollectorConfig = CollectorConfig()
+    ledger: LedgerConfig = LedgerConfig()
 
     def __post_init__(self) -> None:
         try:

@@ -10,12 +10,21 @@ from pathlib import Path
 
 from wattledger.config import Config
 from wattledger.config.grid import GridConfig
-from wattledger.config.prometheus import PriceConfig
+from wattledger.config.price import PriceConfig
 from wattledger.host import Clock, Host
 from wattledger.node.loop import Node
 from wattledger.node.program import Exporter
-from wattledger.node.status import SIMULATED
-from wattledger.records import UJ_PER_JOULE, Component, Device, GpuUse, Health, JobName, JobUse, Reading
+from wattledger.records import (
+    SIMULATED,
+    UJ_PER_JOULE,
+    Component,
+    Device,
+    GpuUse,
+    Health,
+    JobName,
+    JobUse,
+    Reading,
+)
 from wattledger.serve.security import Security
 from wattledger.serve.service import Signals, start_logging
 

@@ -5,11 +5,11 @@ from heapq import nlargest
 from wattledger import units
 from wattledger.accounting.weights import IDLE, SYSTEM, gpu_split
 from wattledger.node.view import DeviceView, View, coverage, describe_tariff
-from wattledger.records import UJ_PER_JOULE, UJ_PER_KWH, UNKNOWN, JobLine
+from wattledger.records import SIMULATED, UJ_PER_JOULE, UJ_PER_KWH, UNKNOWN, JobLine
 from wattledger.serve import page
 
 MAX_ROWS = 200
-SIMULATED = "simulated"
+
 _OWN = {IDLE: "idle power that no job reserved", SYSTEM: "work outside any job"}
 
 

@@ -1,1 +1,1 @@
-"""Questions to Prometheus, and their tables."""
+"""Asks the ledger, and prints the answer."""

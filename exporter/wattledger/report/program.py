@@ -3,52 +3,114 @@
 import sys
 from collections.abc import Sequence
 from contextlib import closing
-from zoneinfo import ZoneInfo
+from http import HTTPStatus
+from typing import Any
 
-from msgspec import Struct
+import msgspec
 
 from wattledger import tables
 from wattledger.config import Config
-from wattledger.report import output, terminal
-from wattledger.report.job import read_job
-from wattledger.report.period import read_period
-from wattledger.report.ranges import read_range
-from wattledger.totals.client import Labels, Prometheus
-from wattledger.totals.periods import DAY, Period
+from wattledger.config.servers import with_urls
+from wattledger.endpoint import Endpoint, NoServerError
+from wattledger.errors import UserError
+from wattledger.ledger import csv_output
+from wattledger.records import Labels
+from wattledger.report import terminal
 
-_JOB_SEARCH_DAYS = 400
-
-
-class Question(Struct, kw_only=True):
-    period: str | None
-    start: str | None
-    end: str | None
-    by: Sequence[str]
-    jobs: Sequence[str]
-    filters: Labels
+Parameters = dict[str, list[str]]
 
 
-def run(config: Config, question: Question, form: str, top: int, now: int) -> None:
-    zone = ZoneInfo(config.timezone)
-    default = f"{_JOB_SEARCH_DAYS}d" if question.jobs and not (question.start or question.end) else None
-    period = read_range(question.period or default, question.start, question.end, now, zone)
-    with closing(Prometheus(config.prometheus)) as prometheus:
-        if question.jobs:
-            ever = Period(min(period.start, now - _JOB_SEARCH_DAYS * DAY), now)
-            jobs = [
-                read_job(prometheus, config, job, question.filters, period, ever) for job in question.jobs
-            ]
-            if form == "table":
-                return terminal.show_jobs(jobs, zone)
-            text = (output.jobs_csv if form == "csv" else output.jobs_json)(jobs, zone)
-            notes = [note for job in jobs for note in job.notes]
-        else:
-            report = read_period(prometheus, config, period, question.by, question.filters, zone)
-            if form == "table":
-                return terminal.show_period(report, zone, top)
-            text = (output.period_csv if form == "csv" else output.period_json)(report, zone)
-            notes = report.notes
-    sys.stdout.write(text)
-    if form == "csv":
-        sys.stderr.writelines(f"{tables.printable(note)}\n" for note in notes)
-    return None
+class _OtherServerError(UserError):
+    """What answers is not a collector that can speak for this Prometheus."""
+
+
+def run(
+    config: Config,
+    collector_url: str | None,
+    prometheus_urls: Sequence[str],
+    dates: Labels,
+    filters: Labels,
+    by: Sequence[str],
+    jobs: Sequence[str],
+    form: str,
+    top: int,
+) -> None:
+    shared = {name: [value] for name, value in (dates | filters | _settings(config)).items()}
+    questions = [shared | {"id": [job]} for job in jobs] or [shared | {"by": list(by)}]
+    answers = _ask(config, collector_url, prometheus_urls, "job" if jobs else "usage", questions)
+    if form == "json":
+        sys.stdout.write(msgspec.json.format(msgspec.json.encode(_together(answers))).decode() + "\n")
+    elif form == "csv":
+        sys.stdout.write(csv_output.jobs_csv(answers) if jobs else csv_output.report_csv(answers[0]))
+        sys.stderr.writelines(f"{tables.printable(note)}\n" for answer in answers for note in answer["notes"])
+    elif jobs:
+        terminal.show_jobs(answers)
+    else:
+        terminal.show_period(answers[0], filters, top)
+
+
+def _settings(config: Config) -> Labels:
+    """What our own config says outranks the collector's."""
+    settings = {"timezone": config.timezone} if config.timezone != Config().timezone else {}
+    if config.price:
+        settings |= {"price": repr(config.price.per_kwh), "currency": config.price.currency}
+    return settings
+
+
+def _ask(
+    config: Config,
+    collector_url: str | None,
+    prometheus_urls: Sequence[str],
+    kind: str,
+    questions: list[Parameters],
+) -> list[dict[str, Any]]:
+    """The collector answers if it can. Otherwise Prometheus is read into a scratch ledger."""
+    config = with_urls(config, collector=collector_url, prometheus=prometheus_urls)
+    names_collector = bool(collector_url) or config.collector.url != Config().collector.url
+    names_prometheus = bool(prometheus_urls) or config.prometheus.url != Config().prometheus.url
+    must_read: Parameters = {}
+    if not collector_url and (prometheus_urls or (names_prometheus and not names_collector)):
+        must_read["prometheus"] = config.prometheus.urls
+    try:
+        with closing(Endpoint("collector", config.collector.urls[0], config.collector)) as collector:
+            return [_ask_collector(collector, kind, question | must_read) for question in questions]
+    except (NoServerError, _OtherServerError) as error:
+        if names_collector and not names_prometheus:
+            raise
+        no_collector = error
+    from wattledger.report import (
+        scratch,
+    )  # The database's libraries take longer to load than a collector to answer.
+
+    try:
+        return [scratch.answer(config, kind, question) for question in questions]
+    except NoServerError as error:
+        raise (error if prometheus_urls else UserError(f"{no_collector}\n{error}")) from None
+
+
+def _ask_collector(collector: Endpoint, kind: str, question: Parameters) -> dict[str, Any]:
+    try:
+        status, body = collector.ask("GET", f"/api/v1/{kind}", question)
+        answer = msgspec.json.decode(body, type=dict[str, Any])
+    except msgspec.DecodeError:
+        answer = {}
+    except UserError as error:
+        # A collector that we were not pointed to, and that wants credentials, is not the one that was meant.
+        if "prometheus" in question:
+            raise _OtherServerError(str(error)) from None
+        raise
+    if "notes" in answer:
+        return answer
+    if "error" not in answer or status == HTTPStatus.CONFLICT:
+        raise _OtherServerError(
+            f"{collector.url} did not answer as a collector with a ledger does (HTTP {status})."
+        )
+    raise UserError(tables.printable(str(answer["error"])))
+
+
+def _together(answers: list[dict[str, Any]]) -> dict[str, Any]:
+    if len(answers) == 1:
+        return answers[0]
+    a, b = answers
+    ratios = {key: terminal.ratio(a[key], b[key]) for key in ("seconds", "kwh", "grams", "cost")}
+    return {"jobs": answers, "b_over_a": ratios}

@@ -1,51 +1,54 @@
 """Reports as tables for people."""
 
-from collections.abc import Callable, Sequence
-from datetime import tzinfo
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from wattledger import tables, units
-from wattledger.report.budgets import BudgetUse
-from wattledger.report.figures import Figures, percent
-from wattledger.report.job import LABELS, Footprint
-from wattledger.report.output import ratio
-from wattledger.report.period import PeriodReport, Row
-from wattledger.report.ranges import moment_text
+from wattledger.records import JOB_COLUMNS, Labels
+from wattledger.units import percent
+
+Document = Mapping[str, Any]
+"""As the API gives it, or one of its rows."""
 
 _TITLES = {"job_id": "Job", "job_name": "Name"}
 
 
-def show_period(report: PeriodReport, zone: tzinfo, top: int) -> None:
-    start, end = (moment_text(moment, zone) for moment in report.period)
-    filters = "".join(f", {label} {value}" for label, value in report.filters.items())
-    _say(f"{start} to {end} {zone}{filters}" + " (partial)" * report.total.partial, "")
-    shown = report.rows[: top or None]
+def ratio(a: float | None, b: float | None) -> float | None:
+    return b / a if a and b is not None else None
+
+
+def show_period(report: Document, filters: Labels, top: int) -> None:
+    chosen = "".join(f", {label} {value}" for label, value in filters.items())
+    title = f"{_minute(report['from'])} to {_minute(report['to'])} {report['timezone']}{chosen}"
+    _say(f"{title} (partial)" if report["partial"] else title, "")
+    shown = report["rows"][: top or None]
     if shown:
         _show_rows(report, shown)
     else:
-        _say("Nothing was booked." if report.total.figures.kwh is not None else "No figures.")
-    notes = list(report.notes)
-    if hidden := len(report.rows) - len(shown):
+        _say("Nothing was booked." if report["total"]["kwh"] is not None else "No figures.")
+    notes = list(report["notes"])
+    if hidden := len(report["rows"]) - len(shown):
         notes.append(f"The total includes {hidden:,} smaller rows. --top 0 shows them.")
-    if report.budgets:
+    if report["budgets"]:
         _say("")
         header = ["Budget", "Used", "Limit", "Share", "Projected"]
-        tables.console().print(tables.table(header, map(_budget_cells, report.budgets[: top or None])))
+        tables.console().print(tables.table(header, map(_budget_cells, report["budgets"][: top or None])))
     if notes:
         _say("", *notes)
 
 
-def _show_rows(report: PeriodReport, shown: Sequence[Row]) -> None:
-    priced = any(row.figures.cost is not None for row in report.rows)
-    by = list(map(_title, report.by))
+def _show_rows(report: Document, shown: Sequence[Document]) -> None:
+    priced = any(row["cost"] is not None for row in report["rows"])
+    by = list(map(_title, report["by"]))
     rows = [
-        {_title(label): value for label, value in row.labels.items()}
-        | _figures(row.figures, report.currency, priced)
-        | {"Budget": _budget_share(row.budget)}
-        for row in (*shown, report.total)
+        {_title(label): row.get(label, "") for label in report["by"]}
+        | _figures(row, report["currency"], priced)
+        | {"Budget": _budget_share(row["budget_used_share"], row["budget_partial"]) if row["budget"] else ""}
+        for row in (*shown, report["total"])
     ]
     rows[-1][by[0]] = "Total"
     widths = {title: max(len(title), *(len(row.get(title, "")) for row in rows)) + 3 for title in rows[0]}
-    if not any(row.budget for row in shown):
+    if not any(row["budget"] for row in shown):
         del widths["Budget"]
     spare = ["Budget"]  # Budgets have a table of their own, too.
     if "Job" in by:
@@ -64,69 +67,80 @@ def _show_rows(report: PeriodReport, shown: Sequence[Row]) -> None:
     console.print(tables.table(list(widths), body, len(widths.keys() & by), footer))
 
 
-def show_jobs(jobs: Sequence[Footprint], zone: tzinfo) -> None:
-    priced = any(job.figures.cost is not None for job in jobs)
+def show_jobs(jobs: Sequence[Document]) -> None:
+    priced = any(job["cost"] is not None for job in jobs)
     columns = [
         {
-            **{_title(label): job.labels[label] for label in LABELS[1:]},
-            "Tasks": str(job.tasks) if any(other.tasks > 1 for other in jobs) else "",
-            "Start": f"{moment_text(job.start, zone)} {zone}",
-            "Time": units.duration(job.seconds),
+            **{_title(label): job[label] for label in JOB_COLUMNS[1:]},
+            "Tasks": str(job["tasks"]) if any(other["tasks"] > 1 for other in jobs) else "",
+            "Start": f"{_minute(job['start'])} {job['timezone']}",
+            "Time": units.duration(job["seconds"]),
             "Mean power": _text(_watts(job), units.watts),
-            **_figures(job.figures, job.currency, priced),
+            **_figures(job, job["currency"], priced),
         }
         for job in jobs
     ]
-    header = ["Job", *(job.labels["job_id"] for job in jobs)]
+    header = ["Job", *(job["job_id"] for job in jobs)]
     if len(jobs) > 1:
         header.append("Change")
         columns.append(_changes(*jobs))
     titles = (title for title in columns[0] if any(column.get(title) for column in columns[: len(jobs)]))
     rows = ([title, *(column.get(title, "") for column in columns)] for title in titles)
     tables.console().print(tables.table(header, rows, len(header)))
-    if notes := dict.fromkeys(note for job in jobs for note in job.notes):
+    if notes := dict.fromkeys(note for job in jobs for note in job["notes"]):
         _say("", *notes)
 
 
-def _changes(a: Footprint, b: Footprint) -> dict[str, str]:
-    def amounts(job: Footprint) -> dict[str, float | None]:
-        kwh, grams, cost = job.figures.kwh, job.figures.grams, job.figures.cost
-        return {"Time": job.seconds, "Mean power": _watts(job), "Energy": kwh, "Carbon": grams, "Cost": cost}
+def _changes(a: Document, b: Document) -> dict[str, str]:
+    def amounts(job: Document) -> dict[str, float | None]:
+        kwh, grams, cost = job["kwh"], job["grams"], job["cost"]
+        return {
+            "Time": job["seconds"],
+            "Mean power": _watts(job),
+            "Energy": kwh,
+            "Carbon": grams,
+            "Cost": cost,
+        }
 
     changes = {
         title: _text(ratio(first, amounts(b)[title]), lambda times: f"{times - 1:+.1%}")
         for title, first in amounts(a).items()
     }
-    if a.figures.idle_share is not None and b.figures.idle_share is not None:
-        changes["Idle"] = f"{(b.figures.idle_share - a.figures.idle_share) * 100:+.0f} points"
+    if a["idle_share"] is not None and b["idle_share"] is not None:
+        changes["Idle"] = f"{(b['idle_share'] - a['idle_share']) * 100:+.0f} points"
     return changes
 
 
-def _watts(job: Footprint) -> float | None:
-    return ratio(job.seconds, (job.figures.kwh or 0) * 3.6e6)
+def _watts(job: Document) -> float | None:
+    return ratio(job["seconds"], job["kwh"] * 3.6e6)
 
 
-def _figures(figures: Figures, currency: str, priced: bool) -> dict[str, str]:
+def _figures(row: Document, currency: str | None, priced: bool) -> dict[str, str]:
     def money(cost: float) -> str:
-        return f"{cost:,.{4 if 0 < cost < 0.1 else 2}f} {currency}".rstrip()
+        return f"{cost:,.{4 if 0 < cost < 0.1 else 2}f} {currency or ''}".rstrip()
 
     return {
-        "Energy": _text(figures.kwh, units.kwh),
-        "Carbon": _text(figures.grams, units.grams),
-        **({"Cost": _text(figures.cost, money)} if priced else {}),
-        "Idle": _text(figures.idle_share, percent),
-        "Modelled": _text(figures.modelled_share, percent),
+        "Energy": _text(row["kwh"], units.kwh),
+        "Carbon": _text(row["grams"], units.grams),
+        **({"Cost": _text(row["cost"], money)} if priced else {}),
+        "Idle": _text(row["idle_share"], percent),
+        "Modelled": _text(row["modelled_share"], percent),
     }
 
 
-def _budget_share(budget: BudgetUse | None) -> str:
-    return _text(budget.used_share, percent) + " (partial)" * budget.partial if budget else ""
+def _budget_share(share: float | None, partial: bool) -> str:
+    return _text(share, percent) + (" (partial)" if partial else "")
 
 
-def _budget_cells(budget: BudgetUse) -> list[str]:
-    unit = units.grams if budget.unit == "grams" else units.kwh
-    used, projected = _text(budget.used, unit), _text(budget.projected, unit)
-    return [budget.budget, used, unit(budget.limit), _budget_share(budget), projected]
+def _budget_cells(budget: Document) -> list[str]:
+    unit = units.grams if budget["unit"] == "grams" else units.kwh
+    used, projected = _text(budget["used"], unit), _text(budget["projected"], unit)
+    share = _budget_share(budget["used_share"], budget["partial"])
+    return [budget["budget"], used, unit(budget["limit"]), share, projected]
+
+
+def _minute(iso_time: str) -> str:
+    return iso_time[:16].replace("T", " ")
 
 
 def _text(value: float | None, write: Callable[[float], str]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import structs
 
-from wattledger.config.prometheus import PriceConfig
+from wattledger.config.price import PriceConfig
 from wattledger.records import SLOTS, UJ_PER_JOULE, Health, JobName, Place, Statement, Tariff
 from wattledger.serve.exposition import Family, Metric, Sample, labels
 
@@ -130,7 +130,11 @@ class BookFamilies:
         yield JOB_START, ((short, round(job.start_time, 3)) for job, (_, short) in jobs)
         yield JOB_DURATION, ((short, round(job.duration_seconds, 3)) for job, (_, short) in jobs)
         yield JOB_END, ((short, round(job.last_use_time, 3)) for job, (_, short) in jobs if job.finished)
-        yield TICK_TIME, [(labels(node=self._node, cluster=self._cluster), round(statement.time, 3))]
+        nodes = sorted({line.counter.node for line in statement.devices}) or [self._node]
+        yield (
+            TICK_TIME,
+            [(labels(node=node, cluster=self._cluster), round(statement.time, 3)) for node in nodes],
+        )
         gaps = statement.gap_seconds.items()
         yield (
             GAP,

@@ -1,26 +1,25 @@
 """`wattledger report`."""
 
-import time
 from pathlib import Path
 
 import click
 
 from wattledger.cli import options
-
-_GROUPS = ("team", "user", "job_name", "job", "cluster", "scheduler")
+from wattledger.records import GROUPINGS
 
 
 def _groups(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[str]:
     groups = [word.strip().lower().replace("-", "_") for value in values for word in value.split(",")]
-    if unknown := [group for group in groups if group not in _GROUPS]:
-        raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(_GROUPS)}.")
+    if unknown := [group for group in groups if group not in GROUPINGS]:
+        raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(GROUPINGS)}.")
     return groups
 
 
 # Filters take no variable: a job's environment may hold WATTLEDGER_TEAM for another purpose.
 @click.command("report")
 @options.config_file
-@options.option("--prometheus.url", metavar="URL", help="Where to ask, in place of the config's.")
+@options.option("--collector.url", metavar="URL", help="Whom to ask, in place of the config's.")
+@options.prometheus_url
 @options.option(
     "--period",
     help="today, yesterday, week, month, quarter, year, last-month and so on; 24h or 7d; 2026, 2026-Q1, "
@@ -29,7 +28,7 @@ def _groups(ctx: click.Context, param: click.Parameter, values: tuple[str, ...])
 @options.option("--from", "start", metavar="WHEN", help="A time, or the first period to include.")
 @options.option("--to", "end", metavar="WHEN", help="A time, or the last period to include.  [default: now]")
 @options.option(
-    "--by", multiple=True, default=["team"], callback=_groups, help=f"One or more of {', '.join(_GROUPS)}."
+    "--by", multiple=True, default=["team"], callback=_groups, help=f"One or more of {', '.join(GROUPINGS)}."
 )
 @click.option("--job", metavar="ID", help="One job's footprint. A Slurm array's id sums its tasks.")
 @click.option("--compare", nargs=2, metavar="A B", help="Two jobs side by side.")
@@ -42,7 +41,8 @@ def _groups(ctx: click.Context, param: click.Parameter, values: tuple[str, ...])
 @options.option("--top", type=click.IntRange(0), default=50, help="The most rows in a table; 0 for all.")
 def command(
     config_file: Path | None,
-    prometheus_url: str | None,
+    collector_url: str | None,
+    prometheus_url: tuple[str, ...],
     period: str | None,
     start: str | None,
     end: str | None,
@@ -53,13 +53,12 @@ def command(
     top: int,
     **filters: str | None,
 ) -> None:
-    """Totals from Prometheus: for a period, for one job, or for two side by side."""
-    from wattledger.config.prometheus import with_url
-    from wattledger.report.program import Question, run
+    """Totals from the ledger: for a period, for one job, or for two side by side."""
+    from wattledger.report.program import run
 
     if job is not None and compare:
         raise click.UsageError("Give --job or --compare, not both.")
     jobs = compare or ([] if job is None else [job])
     given = {label: value for label, value in filters.items() if value is not None}
-    question = Question(period=period, start=start, end=end, by=by, jobs=jobs, filters=given)
-    run(with_url(options.read_config(config_file), prometheus_url), question, form, top, int(time.time()))
+    dates = {name: text for name, text in (("period", period), ("from", start), ("to", end)) if text}
+    run(options.read_config(config_file), collector_url, prometheus_url, dates, given, by, jobs, form, top)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from wattledger import units
 from wattledger.collector.budgets import metrics
-from wattledger.collector.budgets.standing import Standing
+from wattledger.ledger.standing import Standing
 from wattledger.serve import page
 from wattledger.serve.exposition import Family, Metric, Sample, labels
 

@@ -1,4 +1,4 @@
-"""The collector's Dataflow loop: polls each project, and publishes the books."""
+"""The collector's Dataflow loop: polls each project, books its minutes, and publishes the recent jobs."""
 
 import heapq
 import time
@@ -6,19 +6,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from wattledger import units
-from wattledger.accounting.books import Books
-from wattledger.collector import metrics
-from wattledger.collector.dataflow.ledger import NODE_PREFIX, JobMark, Ledger
+from wattledger.collector import metrics, upgrade
+from wattledger.collector.dataflow.minutes import JobMark, Marks, MinuteBooking, settled_at
 from wattledger.collector.dataflow.monitoring import Monitoring, MonitoringError
 from wattledger.collector.dataflow.prices import Prices
 from wattledger.collector.dataflow.reader import read_traces
-from wattledger.collector.dataflow.resume import Resumer
-from wattledger.collector.dataflow.usage import MINUTE_SECONDS, Minute
+from wattledger.collector.dataflow.usage import Minute
+from wattledger.collector.live_intensity import LiveIntensity
 from wattledger.collector.loop import Context, Loop, Step
-from wattledger.records import UJ_PER_KWH, Health, JobLine, Statement, Tariff
+from wattledger.ledger import counters
+from wattledger.records import DATAFLOW_NODE_PREFIX, UJ_PER_KWH, Health, JobLine, Statement
 from wattledger.serve import page
 from wattledger.serve.exposition import Family, Metric, Sample, labels
 from wattledger.serve.metrics import BookFamilies, job_labels, tariff_families
@@ -26,8 +25,6 @@ from wattledger.serve.metrics import BookFamilies, job_labels, tariff_families
 FIRST_RETRY_SECONDS = 5
 MAX_RETRY_SECONDS = 900
 _TICK_SECONDS = 30
-_DRAFT_TICK_SECONDS = 5
-_DRAFT = "Prometheus gets these jobs once it has said which it holds, or has proved to be out of reach."
 _JOBS_ON_PAGE = 50
 
 
@@ -51,105 +48,73 @@ class DataflowLoop:
         self._projects = {project: _Project() for project in self._config.dataflow.projects}
         self._prices = Prices(self._config, context.feeds, time.sleep)
         self._book_families = BookFamilies("", self._config.cluster)
-        self._ledger: Ledger | None = None
-        self._scraped_seconds = 0.0
+        self._live = LiveIntensity(context)
+        self._has_begun = False
 
     def step(self) -> Step:
         """Polls one project at most, so that each is published before the next is waited for."""
-        context, clock = self._context, self._context.clock
-        if not self._ledger:
-            self._ledger = self._open()
-            self._scraped_seconds = context.scraped_seconds()
-            return self._shown(self._ledger, self._ledger.books.statement)
-        was_draft = self._ledger.marks.draft_since
-        found = self._resumer.look_up(self._ledger.marks)
-        if found and was_draft:
-            self._discard(self._ledger)
-            self._ledger = self._open()
-        for project, booked in found.items():
-            self._ledger.resume(project, booked)
         project, state = min(self._projects.items(), key=lambda item: item[1].due)
-        if state.due <= clock.now().uptime:
-            self._poll(self._ledger, project, state)
-        before, self._scraped_seconds = self._scraped_seconds, context.scraped_seconds()
-        return self._shown(
-            self._ledger, self._ledger.commit(0 if was_draft else self._scraped_seconds - before)
-        )
+        if not self._has_begun:
+            upgrade.take_in(self._context)
+            self._has_begun = True
+        elif state.due <= self._context.clock.now().uptime:
+            self._poll(project, state)
+        return self._shown()
 
     def close(self) -> None:
         self._monitoring.close()
-        if self._ledger:
-            self._ledger.books.close()
 
-    def _open(self) -> Ledger:
-        self._resumer = Resumer(self._context)
-        books = Books(self._context.state_dir / "dataflow.db", {}, self._config.max_jobs, self._context.clock)
-        return Ledger(books, self._config, self._prices)
-
-    def _discard(self, draft: Ledger) -> None:
-        self._ledger = None
-        draft.books.close()
-        # The lock file first: with it left behind, the missing database would pass for damage.
-        for name in ("dataflow.lock", "dataflow.db-wal", "dataflow.db"):
-            (self._context.state_dir / name).unlink(missing_ok=True)
-        for state in self._projects.values():
-            state.due = 0
-
-    def _poll(self, ledger: Ledger, project: str, state: _Project) -> None:
+    def _poll(self, project: str, state: _Project) -> None:
         settings, clock, source = self._config.dataflow, self._context.clock, f"dataflow/{project}"
-        settled = int(clock.unix() - settings.delay_seconds) // MINUTE_SECONDS * MINUTE_SECONDS
-        start, end = ledger.window(project, settled)
+        ledger, now = self._context.ledger, clock.unix()
+        with ledger.read() as connection:
+            start, end = Marks.load(connection).window(project, settings, now)
         read_before, pause = self._monitoring.series_read, state.retry_seconds
         state.retry_seconds = min(2 * pause, MAX_RETRY_SECONDS)
         try:
-            ledger.book(project, read_traces(self._monitoring, project, start, end), start, end, settled)
+            traces = read_traces(self._monitoring, project, start, end)
+            self._prices.fetch(
+                (trace.worker_region or trace.job.region, trace.minutes[0].start, trace.minutes[-1].end)
+                for trace in traces
+            )
+            self._live.copy(start)
+            with ledger.write() as connection:
+                MinuteBooking(connection, self._config, self._prices, now).book(project, traces, start, end)
             state.health, state.retry_seconds = Health(source, "up", "Cloud Monitoring"), FIRST_RETRY_SECONDS
-            pause = settings.poll_seconds if end == settled else 0
+            pause = settings.poll_seconds if end == settled_at(settings, now) else 0
         except MonitoringError as error:
             state.health = Health(source, "down", error.detail, error.remedy)
         finally:
             state.series_read += self._monitoring.series_read - read_before
             state.due = clock.now().uptime + pause
 
-    def _shown(self, ledger: Ledger, statement: Statement) -> Step:
+    def _shown(self) -> Step:
         config, clock = self._config, self._context.clock
-        tariffs = {
-            node: self._prices.tariff(node.removeprefix(NODE_PREFIX))
-            for node in {line.counter.node for line in statement.devices}
-        }
-        jobs = tuple(
-            replace(line, mean_grams_per_kwh=(line.mean_grams_per_kwh or 0) / tariffs[line.place.node].pue)
-            for line in statement.jobs
-        )
+        with self._context.ledger.read() as connection:
+            marks = Marks.load(connection)
+            grams_per_kwh = counters.dataflow_epochs(connection, clock.unix(), config.max_jobs)
+        statement = Statement(tuple(marks.devices), tuple(grams_per_kwh), marks.gap_seconds, clock.unix())
+        nodes = sorted({line.counter.node for line in marks.devices})
+        tariffs = [(node, self._prices.tariff(node.removeprefix(DATAFLOW_NODE_PREFIX))) for node in nodes]
         families = [
-            *(
-                (metric, list(samples))
-                for metric, samples in self._book_families(replace(statement, jobs=jobs))
-            ),
-            *tariff_families(list(tariffs.items()), config.cluster, config.price),
-            *self._gauges(ledger, jobs),
+            *((metric, list(samples)) for metric, samples in self._book_families(statement)),
+            *tariff_families(tariffs, config.cluster, config.price),
+            *self._gauges(marks, statement.jobs),
         ]
         pause = min(state.due for state in self._projects.values()) - clock.now().uptime
-        draft = bool(ledger.marks.draft_since)
-        pause = max(0, min(pause, self._context.interval, _DRAFT_TICK_SECONDS if draft else _TICK_SECONDS))
-        sections = [self._section(ledger, jobs, tariffs), *[page.notice(_DRAFT)] * draft]
-        return Step(pause, families, list(self._health(ledger)), sections, draft)
+        pause = max(0, min(pause, self._context.interval, _TICK_SECONDS))
+        return Step(pause, families, list(self._health(marks)), [self._section(marks, grams_per_kwh)])
 
-    def _gauges(self, ledger: Ledger, jobs: tuple[JobLine, ...]) -> list[Family]:
+    def _gauges(self, marks: Marks, jobs: tuple[JobLine, ...]) -> list[Family]:
         samples: dict[Metric, list[Sample]] = defaultdict(list)
         now = self._context.clock.unix()
         for project, state in self._projects.items():
             samples[metrics.DATAFLOW_SERIES].append((labels(project=project), state.series_read))
-            if through := ledger.marks.read_through.get(project):
+            if through := marks.read_through.get(project):
                 samples[metrics.DATAFLOW_LAG].append((labels(project=project), round(now - through)))
-            if ledger.books.health.state == "up":  # or the counters on show are behind the marks
-                samples[metrics.DATAFLOW_BOOKED] += (
-                    (labels(project=project, job_id=job_id), moment)
-                    for job_id, moment in ledger.booked(project).items()
-                )
         # After a change of team a job has two epochs, and only the later one speaks for it.
-        for line in {line.key: line for line in sorted(jobs, key=lambda line: not line.finished)}.values():
-            if mark := ledger.marks.jobs.get(line.key):
+        for line in {line.key: line for line in sorted(jobs, key=lambda line: line.last_use_time)}.values():
+            if mark := marks.jobs.get(line.key):
                 ours = job_labels(line.name, line.place)
                 for metric, value in self._job_gauges(mark).items():
                     if value is not None:
@@ -169,32 +134,29 @@ class DataflowLoop:
             metrics.DATAFLOW_EARLIER: mark.earlier_vcpu_seconds or None,
         }
 
-    def _health(self, ledger: Ledger) -> Iterator[Health]:
-        yield replace(ledger.books.health, source="dataflow-books")
+    def _health(self, marks: Marks) -> Iterator[Health]:
         yield from (state.health for state in self._projects.values() if state.health)
-        if blind := [
-            job_id for job_id, mark in ledger.marks.jobs.items() if mark.last and mark.unmetered_gpus
-        ]:
+        if blind := [job_id for job_id, mark in marks.jobs.items() if mark.last and mark.unmetered_gpus]:
             detail = f"job {blind[0]} has GPUs that report no power, so their energy is missing"
             yield Health(
                 "dataflow-gpus", "down", detail, "Request them through Dataflow's worker_accelerator."
             )
 
-    def _section(self, ledger: Ledger, jobs: tuple[JobLine, ...], tariffs: dict[str, Tariff]) -> page.Html:
+    def _section(self, marks: Marks, jobs: dict[JobLine, float]) -> page.Html:
+        """`jobs` has each one's grams for a kWh."""
         rows = []
         for line in heapq.nlargest(_JOBS_ON_PAGE, jobs, key=lambda line: sum(line.energy_uj)):
-            mark, kwh = ledger.marks.jobs.get(line.key), sum(line.energy_uj) / UJ_PER_KWH
+            mark, kwh = marks.jobs.get(line.key), sum(line.energy_uj) / UJ_PER_KWH
             last, coverage = (mark.last, mark.tally.coverage) if mark else (None, None)
-            grams = kwh * tariffs[line.place.node].pue * (line.mean_grams_per_kwh or 0)
             rows.append(
                 (
                     page.noted(line.name.job_name, line.name.job_id),
                     line.name.team,
-                    page.noted(line.place.node.removeprefix(NODE_PREFIX), line.place.grid_zone),
+                    page.noted(line.place.node.removeprefix(DATAFLOW_NODE_PREFIX), line.place.grid_zone),
                     f"{last.workers:,.0f}" if last else "ended",
                     "" if coverage is None else f"{coverage:.0%}",
                     units.kwh(kwh),
-                    units.grams(grams),
+                    units.grams(kwh * jobs[line]),
                 )
             )
         headers = ("Job", "Team", "Region", ">Workers", ">Coverage", ">Energy", ">CO2e")

@@ -72,7 +72,7 @@ class Prices:
         )
 
     def _wait(self, seconds: float) -> bool:
-        """A minute is priced once and for all, so a short wait for its own intensity is worth it."""
+        """A minute is published at the first intensity that it gets, so a short wait is worth it."""
         if worth_it := seconds <= _LONGEST_WAIT_SECONDS:
             self._sleep(seconds)
         return worth_it

@@ -1,0 +1,1 @@
+"""The loop that keeps the ledger, and what the collector publishes of it."""

@@ -1,0 +1,124 @@
+"""Books what is new in Prometheus, and publishes the totals and every budget."""
+
+import time
+from collections.abc import Iterator
+from zoneinfo import ZoneInfo
+
+from wattledger.collector import upgrade
+from wattledger.collector.budgets import metrics as budget_metrics
+from wattledger.collector.budgets import show as show_budgets
+from wattledger.collector.ledger import metrics
+from wattledger.collector.ledger.show import Totals
+from wattledger.collector.live_intensity import LiveIntensity
+from wattledger.collector.loop import Context, Loop, Step
+from wattledger.grid import tariff
+from wattledger.ledger.budget import read_budgets
+from wattledger.ledger.coverage import Coverage
+from wattledger.ledger.database import LedgerError, RefusedError
+from wattledger.ledger.prometheus import replicas
+from wattledger.ledger.reader import Reader
+from wattledger.ledger.standing import Standings
+from wattledger.ledger.usage import Usage
+from wattledger.records import Health
+from wattledger.serve import page
+from wattledger.serve.exposition import Family, Sample, labels
+
+_RETRY_SECONDS = 10
+_CATCH_UP_SECONDS = 20
+"""How long a step goes on catching up before it publishes."""
+_PROVIDER_WAIT_SECONDS = 30
+_RETRY_REMEDY = "Nothing is lost: booking goes on when it is back."
+
+
+def loops(context: Context) -> list[Loop]:
+    return [LedgerLoop(context)]
+
+
+class LedgerLoop:
+    name = "ledger"
+
+    def __init__(self, context: Context) -> None:
+        config = context.config
+        self._context, self._ledger, self._clock = context, context.ledger, context.clock
+        self._budgets = read_budgets(config.budgets)
+        self._unmatched = list(self._budgets)
+        self._zone = ZoneInfo(config.timezone)
+        self._sources = replicas(config.prometheus)
+        self._reader = Reader(self._ledger, self._sources, tariff(config), config.price)
+        self._live = LiveIntensity(context)
+        self._began = self._clock.unix()
+        self._reading: Iterator[float] | None = None
+        self._has_begun = self._has_read = False
+        self._coverage = Coverage()
+        self._families: list[Family] = []
+        self._sections: list[page.Html] = []
+
+    def step(self) -> Step:
+        # Energy is published at the first intensity that it gets, so the providers have a moment to answer.
+        if not self._live.has_answers() and self._clock.unix() < self._began + _PROVIDER_WAIT_SECONDS:
+            return Step(0.2)
+        health = Health(self.name, "up", f"kept in {self._ledger.name}")
+        for action in (self._book, self._show):  # A ledger on a full disk can still be read.
+            try:
+                action()
+            except LedgerError as error:
+                health = Health(
+                    self.name, "down", str(error), "" if isinstance(error, RefusedError) else _RETRY_REMEDY
+                )
+        healths = [health, *map(self._source_health, (source.url for source in self._sources))]
+        pause = 0 if self._reading else self._context.interval
+        if health.state == "down" or len(self._reader.faults) == len(self._sources):
+            pause = min(pause, _RETRY_SECONDS)
+        lag = self._clock.unix() - (self._coverage.read_through or self._began)
+        return Step(
+            pause, [*self._families, (metrics.LAG, [("", max(0, round(lag)))])], healths, self._sections
+        )
+
+    def close(self) -> None:
+        for source in self._sources:
+            source.close()
+
+    def _book(self) -> None:
+        if not self._has_begun:
+            upgrade.take_in(self._context)
+            self._has_begun = True
+        reading, self._reading = self._reading or self._reader.read(self._clock.unix), None
+        deadline = time.monotonic() + _CATCH_UP_SECONDS
+        for since in reading:
+            self._live.store(since)
+            if time.monotonic() > deadline:
+                self._reading = reading
+                return
+        if not self._has_read:
+            upgrade.book_dataflow_balances(self._context)
+            self._has_read = True
+        self._live.store()
+
+    def _show(self) -> None:
+        now = int(self._clock.unix())
+        with self._ledger.read() as connection:
+            usage = Usage(connection)
+            totals, budgets = Totals(usage, now, self._zone), Standings(usage, self._budgets, now, self._zone)
+            standings = [*budgets.calendar(), *budgets.caps(totals.runs, totals.groups)]
+            families = [
+                *show_budgets.families(standings),
+                (budget_metrics.UNMATCHED, self._unmatched_in(budgets)),
+            ]
+            # Counters that ran through weeks of history in minutes would date all of it today.
+            if usage.coverage.caught_up or not self._reading:
+                families += totals.families()
+        self._coverage, self._families = usage.coverage, families
+        self._sections = [totals.section(), *([show_budgets.section(standings)] if standings else [])]
+
+    def _unmatched_in(self, standings: Standings) -> list[Sample]:
+        """A budget that has matched once need not be looked for again."""
+        found = list(zip(self._unmatched, standings.unmatched_seconds(self._unmatched), strict=True))
+        self._unmatched = [budget for budget, seconds in found if seconds is not None]
+        samples = {labels(**budget.labels(budget.scope)): 0.0 for budget in self._budgets}
+        samples |= {labels(**budget.labels(budget.scope)): round(seconds or 0) for budget, seconds in found}
+        return list(samples.items())
+
+    def _source_health(self, url: str) -> Health:
+        if fault := self._reader.faults.get(url):
+            return Health(f"prometheus/{url}", "down", str(fault))
+        return Health(f"prometheus/{url}", "up", "catching up" if self._reading else "the nodes' counters")

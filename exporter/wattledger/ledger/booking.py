@@ -1,0 +1,193 @@
+"""Books what the nodes' counters have grown by. What has been booked before books nothing."""
+
+import math
+from bisect import bisect_right
+from collections import defaultdict
+from operator import mul, sub
+from typing import cast, get_args
+
+from sqlalchemy import Connection
+
+from wattledger.config.price import PriceConfig
+from wattledger.ledger import factors, rows, schema, slots
+from wattledger.ledger.audit import Audit
+from wattledger.ledger.coverage import earliest
+from wattledger.ledger.exporters import Exporter, Interval, Machine, identify, outside
+from wattledger.ledger.journal import Energy, EpochKey, Journal
+from wattledger.ledger.schema import Epoch
+from wattledger.ledger.scrapes import EpochSamples, Scrapes, Target, nearest
+from wattledger.periods import DAY, HOUR
+from wattledger.records import DATAFLOW_NODE_PREFIX, SLOTS, Origin, Tariff
+
+_RIGHT_CLOCK_SECONDS = 10
+"""A tick is a few seconds old when it is scraped, so a smaller difference is no skew."""
+_LONGEST_TICK_SECONDS = 60
+_OLDEST_USE_SECONDS = 3660 * DAY
+_HOLD_SECONDS = 2 * HOUR
+_IDLE = [float(share == "idle") for _, share in SLOTS]
+
+
+def book_intensities(connection: Connection, scrapes: Scrapes) -> None:
+    """The collector's own gauge stands in wherever no provider's timeline reaches."""
+    for zone, values in scrapes.live_intensities.items():
+        by_slot = {slots.slot_start(moment): moment for moment in sorted(values)}
+        found: dict[int, tuple[float, str]] = {}
+        for start, moment in by_slot.items():
+            until = moment + _HOLD_SECONDS - scrapes.live_ages[zone].get(moment, 0)
+            found |= dict.fromkeys(
+                range(start, int(until), slots.SLOT_SECONDS), (values[moment], factors.HELD)
+            )
+            found[start] = values[moment], factors.SCRAPED
+        factors.store_intensities(connection, zone, found)
+
+
+def book(journal: Journal, scrapes: Scrapes, default_tariff: Tariff) -> None:
+    """`default_tariff` stands in for factors that a node's series lack."""
+    journal.load_epochs(key for target in scrapes.targets.values() for key in target.epochs)
+    changed = []
+    for machine in identify(journal, scrapes.targets):
+        machine.take_turns()
+        for exporter, target in machine.scraped:
+            _ExporterBooking(journal, machine, exporter, target, default_tariff).run()
+            changed.append(exporter.row())
+    rows.store(journal.connection, schema.exporters, changed)
+
+
+class _ExporterBooking:
+    def __init__(
+        self, journal: Journal, machine: Machine, exporter: Exporter, target: Target, default_tariff: Tariff
+    ) -> None:
+        self._journal, self._exporter, self._target = journal, exporter, target
+        self._default_tariff = default_tariff
+        self._times = target.times()
+        self._tariff_ids: dict[tuple[str, float], int] = {}
+        self._skews = sorted((moment, moment - tick) for moment, tick in target.ticks[()].items())
+        self._modelled = _modelled_shares(target)
+        self._is_dataflow = exporter.address.node.startswith(DATAFLOW_NODE_PREFIX)
+        self._taken = machine.turns_of_others(exporter) + self._straight_from_google()
+        # Whether a duplicate's latest use is the other exporter's to book is not known yet.
+        self._horizon = machine.turn_end if exporter.duplicate else math.inf
+        self._job_joules = 0.0
+
+    def run(self) -> None:
+        exporter, coverage, times = self._exporter, self._journal.coverage, self._times
+        for key, samples in self._target.epochs.items():
+            self._book_epoch(key, samples)
+        if not self._is_dataflow:
+            coverage.first_scrape = earliest(coverage.first_scrape, times[0])
+            (zone,) = next(iter(self._target.pues), (self._default_tariff.grid_zone,))
+            audit = Audit(self._journal, exporter, self._target, times)
+            audit.compare(self._job_joules, zone, self._tariff_id(zone, times[-1]))
+            audit.note_lost_readings()
+        coverage.read_through = max(coverage.read_through or 0, times[-1])
+        exporter.last_scrape = max(exporter.last_scrape, times[-1])
+
+    def _straight_from_google(self) -> list[Interval]:
+        """Dataflow's counters in Prometheus count only for the time before the ledger took its minutes."""
+        coverage = self._journal.coverage
+        goes_on_from_them = coverage.dataflow_imported and not self._skews
+        if self._is_dataflow and coverage.dataflow_from is not None and not goes_on_from_them:
+            return [(coverage.dataflow_from, math.inf)]
+        return []
+
+    def _book_epoch(self, key: EpochKey, samples: EpochSamples) -> None:
+        journal, times = self._journal, sorted(samples.joules)
+        assert samples.name and samples.place
+        if not (epoch := journal.epochs.get(key)):
+            epoch = journal.open_epoch(key[0], samples.name, samples.place, self._start(samples, times[0]))
+            epoch.exporter_id = self._exporter.id
+        elif epoch.exporter_id is None:
+            return
+        booked = list(epoch.joules)
+        for moment in times:
+            joules = list(map(max, samples.joules[moment], booked))
+            if joules != booked:
+                use_time = self._latest_use(epoch, samples, moment)
+                if use_time > self._horizon:
+                    break
+                self._post(epoch, samples.place.grid_zone, moment, use_time, list(map(sub, joules, booked)))
+                booked, epoch.last_use_time = joules, use_time
+            epoch.scrape_time = max(epoch.scrape_time, moment)
+        else:
+            # A node that runs 0.1.0 tells of no end, but its epochs leave.
+            epoch.ended |= bool(samples.end) or times[-1] < self._times[-1] - _LONGEST_TICK_SECONDS
+        epoch.set_joules(booked)
+
+    def _post(self, epoch: Epoch, zone: str, moment: float, use_time: float, grown: list[float]) -> None:
+        start = epoch.last_use_time
+        if start == use_time:  # One of a scrape's series was stored later than the others.
+            start = max(epoch.start_time, start - _LONGEST_TICK_SECONDS)
+        elif not self._is_dataflow:  # It had not grown by the scrape before, so it rested until about then.
+            start = min(use_time, max(start, epoch.scrape_time - _LONGEST_TICK_SECONDS))
+        energy = Energy(
+            start, use_time, sum(grown), sum(map(mul, grown, _IDLE)), sum(map(mul, grown, self._modelled))
+        )
+        if moment > self._exporter.first_scrape:
+            self._job_joules += energy.joules
+        tariff_id, counted = self._tariff_id(zone, moment), moment > self._journal.coverage.uncounted_until
+        parts = (
+            [energy.part(*part) for part in outside(start, use_time, self._taken)]
+            if self._taken
+            else [energy]
+        )
+        for part in parts:
+            self._journal.post(epoch.run_id, tariff_id, part, counted)
+
+    def _start(self, samples: EpochSamples, moment: float) -> float:
+        """An epoch's first use, by Prometheus's clock. A node that runs 0.1.0 tells only how long it took."""
+        start = min(self._told_start(samples, moment), moment - samples.duration.get(moment, 0))
+        return max(start, moment - _OLDEST_USE_SECONDS)
+
+    def _latest_use(self, epoch: Epoch, samples: EpochSamples, moment: float) -> float:
+        use_time = moment
+        if (duration := samples.duration.get(moment)) is not None:
+            told_start = self._told_start(samples, moment)
+            use_time = (epoch.start_time if told_start == math.inf else told_start) + duration
+        return max(epoch.last_use_time, min(use_time, moment))
+
+    def _told_start(self, samples: EpochSamples, moment: float) -> float:
+        """The node's own word, less its clock's skew; infinite if it gives none."""
+        index = bisect_right(self._skews, (moment, math.inf))
+        if not index or moment not in samples.start:
+            return math.inf
+        skew = self._skews[index - 1][1]
+        # The collector's tick is its last poll of Dataflow, and the times are Google's.
+        if self._is_dataflow or abs(skew) <= _RIGHT_CLOCK_SECONDS:
+            skew = 0
+        return samples.start[moment] + skew
+
+    def _tariff_id(self, zone: str, moment: float) -> int:
+        if (zone, moment) not in self._tariff_ids:
+            target, default = self._target, self._default_tariff
+            pue = nearest(target.pues, moment, zone) or nearest(target.pues, moment)
+            intensity = nearest(target.intensities, moment, zone) or nearest(target.intensities, moment)
+            grams_per_kwh, origin = default.grams_per_kwh, default.origin
+            if intensity:
+                (_, told), grams_per_kwh = intensity
+                origin = cast(Origin, told) if told in get_args(Origin) else "yearly"
+            price = nearest(target.prices, moment)
+            self._tariff_ids[zone, moment] = self._journal.tariff_id(
+                self._exporter.address.cluster,
+                Tariff(zone, grams_per_kwh, origin, pue[1] if pue else default.pue),
+                PriceConfig(price[1], price[0][0]) if price else None,
+                "exporter" if intensity else "config",
+            )
+        return self._tariff_ids[zone, moment]
+
+
+def _modelled_shares(target: Target) -> list[float]:
+    """For each of `SLOTS`, the part of its component's energy that came from a power model."""
+    grown: dict[tuple[str, bool], float] = defaultdict(float)
+    totals: dict[tuple[str, bool], float] = defaultdict(float)
+    for (component, method, _), values in target.devices.items():
+        last = values[max(values)]
+        grown[component, method == "modelled"] += max(0, last - values[min(values)])
+        totals[component, method == "modelled"] += last
+
+    def share(component: str) -> float:
+        for joules in (grown, totals):
+            if whole := joules[component, True] + joules[component, False]:
+                return joules[component, True] / whole
+        return 0.0
+
+    return [share(component) for component, _ in SLOTS]

@@ -1,0 +1,67 @@
+"""For which times the ledger has figures."""
+
+import math
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from wattledger.ledger import rows
+from wattledger.periods import Period
+
+LATE_SECONDS = 900
+"""Totals that end longer ago than this are partial."""
+_HELD_SECONDS = 600
+"""A node's first scrape also shows the jobs that ended this long before it."""
+
+
+class Coverage(Struct):
+    first_scrape: float | None = None
+    read_through: float | None = None
+    """The nodes' counters have been read from the one time to the other."""
+    dataflow_from: float | None = None
+    """From then on, Dataflow's minutes come straight from Google."""
+    dataflow_polled: float | None = None
+    """When a project was last up to date."""
+    dataflow_imported: bool = False
+    """The collector went on exactly where a `dataflow.db` of format 1 had stopped."""
+    first_use: float | None = None
+    last_use: float = 0.0
+    counted_from: float | None = None
+    """The earliest use in the published counters."""
+    uncounted_until: float = 0.0
+    """The recording rules of 0.1.0 counted what was scraped until then, so the published counters do not."""
+    caught_up: bool = False
+    """Whether the first reading of all that Prometheus holds is done."""
+
+    @staticmethod
+    def load(connection: Connection) -> "Coverage":
+        return rows.load_state(connection, "coverage", Coverage) or Coverage()
+
+    def store(self, connection: Connection) -> None:
+        rows.store_state(connection, "coverage", self)
+
+    @property
+    def start(self) -> float:
+        """Jobs that ended before this may be unknown."""
+        if self.first_scrape is not None:
+            return self.first_scrape - _HELD_SECONDS
+        return earliest(self.dataflow_from, self.first_use, math.inf)
+
+    @property
+    def end(self) -> float:
+        if self.first_scrape is None:
+            return max(self.dataflow_polled or 0, self.read_through or 0)
+        return self.read_through or 0
+
+    def missing(self, period: Period) -> list[Period]:
+        end = self.end
+        if self.start >= min(period.end, end + 1) or end + LATE_SECONDS < period.start:
+            return [period]
+        before = [Period(period.start, int(self.start))] if period.start < int(self.start) else []
+        if period.end > end + LATE_SECONDS:
+            return [*before, Period(max(period.start, math.ceil(end)), period.end)]
+        return before
+
+
+def earliest(*moments: float | None) -> float:
+    return min(moment for moment in moments if moment is not None)

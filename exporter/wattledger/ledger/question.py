@@ -1,0 +1,88 @@
+"""The API's parameters. Each error names the one at fault."""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import tzinfo
+from zoneinfo import ZoneInfo
+
+from wattledger.config.price import PriceConfig
+from wattledger.errors import UserError
+from wattledger.periods import Period
+from wattledger.ranges import read_range
+from wattledger.records import FILTER_LABELS, GROUPINGS, JOB_COLUMNS, Labels
+
+MAX_PAGE = 5000
+DEFAULT_PAGE = 1000
+_LARGEST_ID = 2**31 - 1
+
+_COMMON = ("period", "from", "to", *FILTER_LABELS, "format", "timezone", "price", "currency", "prometheus")
+PARAMETERS = {"usage": (*_COMMON, "by"), "jobs": (*_COMMON, "limit", "after"), "job": (*_COMMON, "id")}
+
+
+class Question:
+    def __init__(self, kind: str, given: Mapping[str, Sequence[str]], timezone: str, now: int) -> None:
+        """`kind` is one of `PARAMETERS`, and `timezone` the site's."""
+        self.kind = kind
+        self._given = {name.replace("-", "_"): values for name, values in given.items()}
+        for name, values in self._given.items():
+            if name not in PARAMETERS[kind]:
+                raise UserError(f"{name[:80]}: no such parameter. Expected {', '.join(PARAMETERS[kind])}.")
+            if len(values) > 1 and name not in ("by", "prometheus"):
+                raise UserError(f"{name}: it is given {len(values)} times.")
+            if any("\0" in value for value in values):
+                raise UserError(f"{name}: expected text.")
+        self.zone = self._zone(self._text("timezone") or timezone)
+        self.is_dated = any(map(self._text, ("period", "from", "to")))
+        self.period = self._period(now)
+        self.filters: Labels = {
+            label: self._given[label][0] for label in FILTER_LABELS if label in self._given
+        }
+        self.by = self._by()
+        self.price = self._price()
+        self.limit = self._whole_number("limit", DEFAULT_PAGE, 1, MAX_PAGE)
+        self.after = self._whole_number("after", 0, 0, _LARGEST_ID)
+        self.prometheus = self._given.get("prometheus", ())
+        self.job = self._text("id").strip()
+        if kind == "job" and not self.job:
+            raise UserError("id: give a job's id or name.")
+        self.form = self._text("format").lower() or "json"
+        if self.form not in ("json", "csv"):
+            raise UserError("format: expected json or csv.")
+
+    def _text(self, name: str) -> str:
+        return self._given.get(name, [""])[0]
+
+    def _zone(self, name: str) -> tzinfo:
+        try:
+            return ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise UserError(f"timezone: expected a name such as Europe/Berlin, got {name[:80]!r}.") from None
+
+    def _period(self, now: int) -> Period:
+        return read_range(self._text("period"), self._text("from"), self._text("to"), now, self.zone)
+
+    def _by(self) -> list[str]:
+        words = (word for value in self._given.get("by", ["team"]) for word in value.split(","))
+        labels: list[str] = []
+        for word in (word.strip().lower().replace("-", "_") for word in words):
+            if word not in GROUPINGS:
+                raise UserError(f"by: {word[:80]!r} is not one of {', '.join(GROUPINGS)}.")
+            labels += JOB_COLUMNS if word == "job" else [word]
+        return list(dict.fromkeys(labels))
+
+    def _price(self) -> PriceConfig | None:
+        if not (text := self._text("price")):
+            return None
+        try:
+            per_kwh = float(text)
+        except ValueError:
+            per_kwh = math.nan
+        if not 0 <= per_kwh <= 1e9:
+            raise UserError(f"price: expected a number such as 0.25, got {text[:80]!r}.")
+        return PriceConfig(per_kwh, self._text("currency"))
+
+    def _whole_number(self, name: str, default: int, least: int, most: int) -> int:
+        text = self._text(name) or str(default)
+        if not (text.isascii() and text.isdecimal() and len(text) < 20 and least <= int(text) <= most):
+            raise UserError(f"{name}: expected a whole number from {least} to {most}, got {text[:80]!r}.")
+        return int(text)

@@ -1,0 +1,62 @@
+"""Loads and stores the rows that `schema` declares."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct, structs
+from sqlalchemy import Column, ColumnElement, Connection, Select, Table, func, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from wattledger.ledger import schema
+
+Row = TypeVar("Row", bound=Struct)
+T = TypeVar("T")
+Condition = ColumnElement[bool]
+Query = Select[*tuple[Any, ...]]
+
+_VALUES_PER_STATEMENT = 5000
+"""Both databases limit a statement's parameters."""
+
+
+def chunks(values: Iterable[T]) -> Iterator[list[T]]:
+    listed = list(values)
+    for start in range(0, len(listed), _VALUES_PER_STATEMENT):
+        yield listed[start : start + _VALUES_PER_STATEMENT]
+
+
+def load(connection: Connection, table: Table, kind: type[Row], *where: Condition) -> list[Row]:
+    names = kind.__struct_fields__
+    found = connection.execute(select(table).where(*where)).all()
+    return [kind(**dict(zip(names, row, strict=False))) for row in found]
+
+
+def load_among(
+    connection: Connection, column: Column[Any], values: Iterable[object], kind: type[Row], *where: Condition
+) -> list[Row]:
+    """The rows whose `column` holds one of `values`."""
+    parts = (load(connection, column.table, kind, column.in_(chunk), *where) for chunk in chunks(values))
+    return [row for part in parts for row in part]
+
+
+def store(connection: Connection, table: Table, rows: Collection[Struct]) -> None:
+    """Inserts each row, or replaces the one with its key."""
+    insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
+    changes = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    upsert = insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=changes)
+    for chunk in chunks(rows):
+        connection.execute(upsert, list(map(structs.asdict, chunk)))
+
+
+def next_id(connection: Connection, table: Table) -> int:
+    """Safe, since only one transaction writes at a time."""
+    return (connection.scalar(select(func.max(table.c.id))) or 0) + 1
+
+
+def load_state(connection: Connection, name: str, kind: type[Row]) -> Row | None:
+    found = load(connection, schema.state, schema.State, schema.state.c.name == name)
+    return msgspec.json.decode(found[0].value, type=kind) if found else None
+
+
+def store_state(connection: Connection, name: str, value: Struct) -> None:
+    store(connection, schema.state, [schema.State(name, msgspec.json.encode(value).decode())])

@@ -1,0 +1,140 @@
+"""Finds the runs that make up one job."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec import Struct
+from sqlalchemy import Connection, or_, select
+
+from wattledger.errors import UserError
+from wattledger.ledger import schema, slots
+from wattledger.ledger.coverage import LATE_SECONDS
+from wattledger.ledger.rows import Query
+from wattledger.ledger.usage import COLUMNS, RUNS, Filters, conditions
+from wattledger.periods import DAY, Period
+from wattledger.records import JOB_COLUMNS, UNKNOWN, Labels
+
+_EXAMPLES = 5
+_REQUEUE_SECONDS = 30 * DAY
+"""After a longer pause, even the same user's job of the same name has only been given the same id."""
+
+
+class NotFoundError(UserError):
+    pass
+
+
+class RunInfo(Struct, gc=False):
+    id: int
+    start: float
+    end: float
+    final: bool
+    """Each of its nodes has told of its end."""
+    labels: Labels
+
+    @property
+    def place(self) -> tuple[str, str]:
+        return self.labels["cluster"], self.labels["scheduler"]
+
+
+def select_runs(filters: Filters, within: Period | None = None) -> Query:
+    run, epoch = schema.runs.c, schema.epochs.c
+    is_open = select(1).where(epoch.run_id == run.id, ~epoch.ended).exists()
+    query = select(run.id, run.start_time, run.end_time, ~is_open, *(COLUMNS[label] for label in JOB_COLUMNS))
+    if within:  # A range takes its share of a slot that it cuts, whenever in that slot a job ran.
+        last_slot = slots.slot_start(within.end - 1) + slots.SLOT_SECONDS
+        query = query.where(run.end_time > slots.slot_start(within.start), run.start_time < last_slot)
+    return query.select_from(RUNS).where(run.kwh > 0, *conditions(filters))
+
+
+def load_runs(connection: Connection, query: Query) -> list[RunInfo]:
+    return [
+        RunInfo(run_id, start, end, bool(final), dict(zip(JOB_COLUMNS, labels, strict=True)))
+        for run_id, start, end, final, *labels in connection.execute(query)
+    ]
+
+
+def find_job(
+    connection: Connection, wanted: str, filters: Filters, within: Period | None
+) -> tuple[list[RunInfo], list[list[RunInfo]]]:
+    """The runs of the latest job that ran `within` under this id or name, and of others with its id."""
+    runs = _by_id(connection, wanted, filters)
+    if not any(_ran(run, within) for run in runs):
+        runs = _by_name(connection, wanted, filters, within)
+    jobs = _jobs(runs)
+    candidates = [job for job in jobs if any(_ran(run, within) for run in job)]
+    if not candidates:
+        raise NotFoundError(
+            f"The ledger holds no job {wanted!r}. A job appears about a minute after its start."
+            " `wattledger report --by job` lists them."
+        )
+    if len(places := {job[0].place for job in candidates}) > 1:
+        choices = (
+            f"--cluster {cluster!r} --scheduler {scheduler!r}" for cluster, scheduler in sorted(places)
+        )
+        raise UserError(f"Several jobs have the id {wanted!r}. Add {' or '.join(choices)}.")
+    latest = candidates[-1]
+    return latest, [job for job in jobs if job is not latest and job[0].place in places]
+
+
+def running_seconds(runs: Sequence[RunInfo]) -> float:
+    """From first start to last end, less any time between runs."""
+    seconds = reached = 0.0
+    for run in runs:
+        seconds += max(0, run.end - max(run.start, reached))
+        reached = max(reached, run.end)
+    return seconds
+
+
+def _ran(run: RunInfo, within: Period | None) -> bool:
+    return within is None or (run.end >= within.start and run.start < within.end)
+
+
+def _by_id(connection: Connection, wanted: str, filters: Filters) -> list[RunInfo]:
+    """A number also stands for the tasks of a Slurm array, and the parts of a heterogeneous job."""
+    job_id = COLUMNS["job_id"]
+    matches = [job_id == wanted]
+    if wanted.isascii() and wanted.isdecimal():
+        matches += [job_id.between(f"{wanted}{sign}0", f"{wanted}{sign}{'9' * 20}") for sign in "_+"]
+    runs = load_runs(connection, select_runs(filters).where(or_(*matches)))
+    return [
+        run
+        for run in runs
+        if run.labels["job_id"].removeprefix(wanted)[1:].isdecimal() or run.labels["job_id"] == wanted
+    ]
+
+
+def _by_name(connection: Connection, wanted: str, filters: Filters, within: Period | None) -> list[RunInfo]:
+    named = {**filters, "job_name": [wanted]}
+    query = select_runs(named, within).with_only_columns(COLUMNS["job_id"]).distinct().limit(_EXAMPLES)
+    ids = sorted(connection.scalars(query))
+    if len(ids) > 1:
+        raise UserError(
+            f"Several jobs are called {wanted!r}. Give an id, such as {', '.join(map(repr, ids))}."
+        )
+    return load_runs(connection, select_runs(named | {"job_id": ids}))
+
+
+def _jobs(runs: list[RunInfo]) -> list[list[RunInfo]]:
+    """Sorts runs into jobs, oldest first. A scheduler may give an id out again."""
+    jobs: list[list[RunInfo]] = []
+    by_place: dict[tuple[str, str], list[list[RunInfo]]] = defaultdict(list)
+    for run in sorted(runs, key=lambda run: run.start):
+        here = by_place[run.place]
+        if job := next((job for job in reversed(here) if _goes_on(job, run)), None):
+            job.append(run)
+        else:
+            here.append([run])
+            jobs.append(here[-1])
+    return jobs
+
+
+def _goes_on(job: list[RunInfo], run: RunInfo) -> bool:
+    """Whether `run` is this job requeued, another of its tasks, or the same run under better labels."""
+    last, new = job[-1].labels, run.labels
+    pause = run.start - job[-1].end
+    if last["user"] != new["user"] and UNKNOWN not in (last["user"], new["user"]):
+        return False
+    is_task = last["job_id"] != new["job_id"]
+    if last["user"] == new["user"] and (is_task or last["job_name"] == new["job_name"]):
+        return pause < _REQUEUE_SECONDS
+    return pause < LATE_SECONDS

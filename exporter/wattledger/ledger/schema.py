@@ -1,0 +1,212 @@
+"""The ledger's tables, each declared by the type of its rows. A change here needs a migration.
+
+Times are Unix seconds, and a `day` counts UTC days from 1970.
+"""
+
+from typing import Any, get_args
+
+from msgspec import Struct, structs
+from sqlalchemy import Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+
+metadata = MetaData()
+
+GROUP_LABELS = ("cluster", "scheduler", "team", "user", "grid_zone")
+_TYPES: dict[type, Any] = {int: Integer, float: Double, str: Text, bytes: LargeBinary, bool: Boolean}
+
+
+def _table(name: str, row: type[Struct], key: str, *indexed: str) -> Table:
+    """`key` names the primary key's columns, which must be the row's first."""
+    columns = []
+    for field in structs.fields(row):
+        kind, *optional = get_args(field.type) or [field.type]
+        is_key = field.name in key.split()
+        columns.append(
+            Column(field.name, _TYPES[kind], primary_key=is_key, nullable=bool(optional), autoincrement=False)
+        )
+    return Table(name, metadata, *columns, *(Index(f"{name}_{column}", column) for column in indexed))
+
+
+class State(Struct):
+    """A JSON document, such as how far a Prometheus has been read."""
+
+    name: str
+    value: str
+
+
+class Counted(Struct, kw_only=True, gc=False):
+    """The counters that the collector publishes. They are as first booked, and never fall."""
+
+    started: int | None = None
+    """When they began at zero; None while they have not."""
+    counted_kwh: float = 0.0
+    counted_idle_kwh: float = 0.0
+    counted_modelled_kwh: float = 0.0
+    counted_live_grams: float = 0.0
+    counted_fixed_grams: float = 0.0
+    counted_yearly_grams: float = 0.0
+    counted_guess_grams: float = 0.0
+
+
+class Group(Counted):
+    """The jobs that share these labels."""
+
+    id: int
+    cluster: str
+    scheduler: str
+    team: str
+    user: str
+    grid_zone: str
+
+
+class Run(Counted):
+    """One run of a job, over all its nodes."""
+
+    id: int
+    group_id: int
+    job_id: str
+    job_name: str
+    start_time: float
+    end_time: float
+    read_time: float
+    """When the collector last came across one of its epochs."""
+    kwh: float = 0.0
+    grams: float = 0.0
+
+
+class Epoch(Struct, gc=False):
+    """One run's counters on one node, and how far they have been booked."""
+
+    epoch: str
+    node: str
+    run_id: int
+    exporter_id: int | None
+    """None if its energy comes straight from Dataflow, and not through Prometheus."""
+    start_time: float
+    last_use_time: float
+    scrape_time: float = 0.0
+    ended: bool = False
+    # In the order of `records.SLOTS`.
+    gpu_active_joules: float = 0.0
+    gpu_idle_joules: float = 0.0
+    cpu_active_joules: float = 0.0
+    cpu_idle_joules: float = 0.0
+    dram_active_joules: float = 0.0
+    dram_idle_joules: float = 0.0
+    other_active_joules: float = 0.0
+    other_idle_joules: float = 0.0
+
+    @property
+    def joules(self) -> tuple[float, ...]:
+        return structs.astuple(self)[-len(JOULES_COLUMNS) :]
+
+    def set_joules(self, joules: list[float]) -> None:
+        for column, value in zip(JOULES_COLUMNS, joules, strict=True):
+            setattr(self, column, value)
+
+
+JOULES_COLUMNS = [name for name in Epoch.__struct_fields__ if name.endswith("_joules")]
+
+
+class ExporterRow(Struct):
+    id: int
+    node: str
+    machine: str
+    """Exporters that meter the same hardware share this."""
+    scrape_time: float
+    duplicate: bool
+    details: str
+    """The JSON of an `exporters.Exporter`."""
+
+
+class TariffRow(Struct):
+    """The factors that a place published for some time. Live intensity outranks `grams_per_kwh`."""
+
+    id: int
+    cluster: str
+    grid_zone: str
+    pue: float
+    grams_per_kwh: float
+    origin: str
+    price_per_kwh: float | None
+    currency: str
+    source: str
+    start_time: float
+    end_time: float
+
+
+class Intensity(Struct, gc=False):
+    """A zone's live intensity in the five minutes from `start_time`."""
+
+    grid_zone: str
+    start_time: float
+    grams_per_kwh: float
+    source: str
+
+
+class Day(Struct, gc=False):
+    """What one run or one group used in one day under one tariff."""
+
+    day: int
+    owner_id: int
+    tariff_id: int
+    kwh: float = 0.0
+    idle_kwh: float = 0.0
+    modelled_kwh: float = 0.0
+    grams: float = 0.0
+    live_grams: float = 0.0
+    first_grams: float = 0.0
+    """`grams` as first booked."""
+    first_slot: int = 0
+    slots: bytes = b""
+    """The kWh in each five minutes from `first_slot` on: see `slots.py`."""
+
+
+class Gap(Struct):
+    """A time for which some energy is missing."""
+
+    id: str
+    reason: str
+    start_time: float
+    end_time: float
+    node: str = ""
+    run_id: int | None = None
+    """None if it may be any job's."""
+
+
+class BudgetOpening(Struct):
+    """What one kind of budget scope had used in a span of time, as `budgets.db` of format 1 kept it."""
+
+    scope: str
+    start_time: float
+    end_time: float
+    uses: str
+
+
+state = _table("state", State, "name")
+groups = _table("job_groups", Group, "id")
+runs = _table("runs", Run, "id", "job_id", "job_name", "read_time")
+epochs = _table("epochs", Epoch, "epoch node", "run_id")
+exporters = _table("exporters", ExporterRow, "id", "node", "machine", "scrape_time")
+tariffs = _table("tariffs", TariffRow, "id")
+intensities = _table("intensities", Intensity, "grid_zone start_time")
+run_days = _table("run_days", Day, "day owner_id tariff_id", "owner_id")
+group_days = _table("group_days", Day, "day owner_id tariff_id")
+gaps = _table("gaps", Gap, "id", "end_time")
+budget_openings = _table("budget_openings", BudgetOpening, "scope start_time")
+
+# In PostgreSQL a bare `user` is the database's user, so the views say `username`.
+_GROUP = 'g.cluster, g.scheduler, g.team, g."user" AS username, g.grid_zone'
+_FIGURES = """d.day * 86400.0 AS day_start_time, d.kwh, d.idle_kwh, d.modelled_kwh, d.grams,
+    d.kwh * t.pue AS facility_kwh, d.kwh * t.pue * t.price_per_kwh AS cost, t.currency"""
+VIEWS = {
+    "usage_by_day": f"""SELECT {_GROUP}, {_FIGURES}
+        FROM group_days d JOIN job_groups g ON g.id = d.owner_id JOIN tariffs t ON t.id = d.tariff_id""",
+    "jobs": f"""SELECT r.id AS run_id, r.job_id, r.job_name, {_GROUP},
+        r.start_time, r.end_time, r.kwh, r.grams
+        FROM runs r JOIN job_groups g ON g.id = r.group_id WHERE r.kwh > 0""",
+    "jobs_by_day": f"""SELECT d.owner_id AS run_id, {_FIGURES}
+        FROM run_days d JOIN tariffs t ON t.id = d.tariff_id""",
+    "jobs_by_node": f"""SELECT run_id, node, start_time, last_use_time AS end_time,
+        {", ".join(JOULES_COLUMNS)}
+        FROM epochs""",
+}

@@ -1,0 +1,177 @@
+"""Sorts the raw series of some minutes by the epoch or the scrape target that they describe."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from wattledger.ledger.journal import EpochKey
+from wattledger.ledger.prometheus import Sample, Series
+from wattledger.records import SLOTS, UNKNOWN, JobName, Labels, Place
+
+JOB_ENERGY = "wattledger_job_energy_joules_total"
+PUE = "wattledger_pue"
+_EPOCH_TIMES = {
+    "wattledger_job_start_time_seconds": "start",
+    "wattledger_job_duration_seconds": "duration",
+    "wattledger_job_end_time_seconds": "end",
+}
+# For each metric of a whole node: where it goes in a `Target`, and the labels that tell its series apart.
+_NODE_METRICS = {
+    "wattledger_tick_time_seconds": ("ticks", ()),
+    "wattledger_device_energy_joules_total": ("devices", ("component", "method", "device")),
+    "wattledger_gap_seconds_total": ("gap_seconds", ("reason",)),
+    PUE: ("pues", ("grid_zone",)),
+    "wattledger_grid_default_grams_per_kwh": ("intensities", ("grid_zone", "origin")),
+    "wattledger_price_per_kwh": ("prices", ("currency",)),
+}
+_ZONE_METRICS = {
+    "wattledger_grid_intensity_grams_per_kwh": "live_intensities",
+    "wattledger_grid_intensity_age_seconds": "live_ages",
+}
+SELECTOR = f'{{__name__=~"{"|".join([JOB_ENERGY, *_EPOCH_TIMES, *_NODE_METRICS, *_ZONE_METRICS])}"}}'
+
+_SLOT_INDEX = {pair: index for index, pair in enumerate(SLOTS)}
+_RENAMED = "exported_"
+_LONGEST_LABEL = 500
+"""In characters. PostgreSQL cannot index much more."""
+_LARGEST_VALUE = 1e18
+
+Values = dict[float, float]
+"""By the time of the scrape."""
+Family = dict[tuple[str, ...], Values]
+
+
+class Address(NamedTuple):
+    """One scrape target. Replicas that share a store show it alike."""
+
+    cluster: str
+    node: str
+    job: str
+    instance: str
+
+
+class EpochSamples(Struct, gc=False):
+    name: JobName | None = None
+    place: Place | None = None
+    joules: dict[float, list[float]] = {}
+    """By the time of the scrape, a row of `SLOTS`."""
+    start: Values = {}
+    duration: Values = {}
+    end: Values = {}
+
+
+def _family() -> Family:
+    return defaultdict(dict)
+
+
+class Target(Struct):
+    epochs: dict[EpochKey, EpochSamples] = {}
+    ticks: Family = field(default_factory=_family)
+    devices: Family = field(default_factory=_family)
+    gap_seconds: Family = field(default_factory=_family)
+    pues: Family = field(default_factory=_family)
+    intensities: Family = field(default_factory=_family)
+    prices: Family = field(default_factory=_family)
+
+    def times(self) -> list[float]:
+        """When it was scraped."""
+        gauges = (*self.pues.values(), *self.devices.values())
+        moments = {moment for values in gauges for moment in values}
+        return sorted(moments.union(*(epoch.joules for epoch in self.epochs.values())))
+
+    def merge(self, other: "Target") -> None:
+        self.epochs |= other.epochs
+        for name, _ in _NODE_METRICS.values():
+            for key, values in getattr(other, name).items():
+                getattr(self, name)[key].update(values)
+
+
+class Scrapes:
+    def __init__(self, found: Iterable[Series[Labels]]) -> None:
+        self.targets: dict[Address, Target] = defaultdict(Target)
+        self.live_intensities: dict[str, Values] = defaultdict(dict)
+        self.live_ages: dict[str, Values] = defaultdict(dict)
+        epochs: dict[EpochKey, EpochSamples] = defaultdict(EpochSamples)
+        for series in found:
+            labels = own_labels(series.metric)
+            name = labels.get("__name__", "")
+            samples = [sample for sample in series.values if 0 <= sample[1] < _LARGEST_VALUE]
+            if not samples:
+                continue
+            if name == JOB_ENERGY:
+                self._add_counter(epochs, labels, samples)
+            elif name in _EPOCH_TIMES:
+                getattr(epochs[_epoch_key(labels)], _EPOCH_TIMES[name]).update(samples)
+            elif name in _NODE_METRICS:
+                family, names = _NODE_METRICS[name]
+                key = tuple(_text(labels.get(label, "")) for label in names)
+                getattr(self.targets[_address(labels)], family)[key].update(samples)
+            elif name in _ZONE_METRICS:
+                getattr(self, _ZONE_METRICS[name])[_text(labels.get("grid_zone", ""))].update(samples)
+        self.targets = {address: target for address, target in self.targets.items() if target.times()}
+
+    def _add_counter(
+        self, epochs: dict[EpochKey, EpochSamples], labels: Labels, samples: list[Sample]
+    ) -> None:
+        index = _SLOT_INDEX.get((labels.get("component"), labels.get("share")))  # type: ignore[arg-type]
+        if index is None:
+            return  # The audit will find its energy.
+        key, address = _epoch_key(labels), _address(labels)
+        epoch = self.targets[address].epochs[key] = epochs[key]
+        if epoch.name is None:
+            names = (_text(labels.get(label, "")) for label in ("scheduler", "job_id", "job_name"))
+            epoch.name = JobName(*names, *(_text(labels.get(label, UNKNOWN)) for label in ("team", "user")))
+            epoch.place = Place(address.node, address.cluster, _text(labels.get("grid_zone", "")))
+        joules = epoch.joules
+        for moment, value in samples:
+            if moment not in joules:
+                joules[moment] = [0.0] * len(SLOTS)
+            joules[moment][index] = value
+
+
+def nearest(family: Family, moment: float, *prefix: str) -> tuple[tuple[str, ...], float] | None:
+    """The labels and value of the sample that is nearest in time, among series whose labels begin so."""
+    best, distance = None, math.inf
+    for key, values in family.items():
+        if key[: len(prefix)] == prefix:
+            at = moment if moment in values else min(values, key=lambda other: abs(other - moment))
+            if abs(at - moment) < distance:
+                best, distance = (key, values[at]), abs(at - moment)
+    return best
+
+
+def own_labels(labels: Labels) -> Labels:
+    """Where a scrape adds a label that the exporter has too, the exporter's becomes exported_NAME."""
+    for renamed, name in _renamed(tuple(labels)):
+        labels[name] = labels[renamed]
+    return labels
+
+
+@lru_cache(1000)
+def _renamed(names: tuple[str, ...]) -> list[tuple[str, str]]:
+    """A label that was renamed twice, as in a federation, is the exporter's. So those come last."""
+    found = sorted((name for name in names if name.startswith(_RENAMED)), key=len)
+    return [(name, name.replace(_RENAMED, "")) for name in found]
+
+
+def _epoch_key(labels: Labels) -> EpochKey:
+    return _text(labels.get("epoch", "")), _text(labels.get("node", ""))
+
+
+def _address(labels: Labels) -> Address:
+    get = labels.get
+    return _clean_address(get("cluster", ""), get("node", ""), get("job", ""), get("instance", ""))
+
+
+@lru_cache(10_000)
+def _clean_address(*labels: str) -> Address:
+    return Address(*map(_text, labels))
+
+
+def _text(value: str) -> str:
+    """As both databases can store it."""
+    return value[:_LONGEST_LABEL].replace("\0", "\ufffd")

@@ -1,0 +1,169 @@
+"""Where each budget stands."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import tzinfo
+from functools import cache
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from wattledger.config.budgets import SCOPE_LABELS
+from wattledger.ledger.budget import Budget, Source
+from wattledger.ledger.budget_use import BudgetUse
+from wattledger.ledger.coverage import LATE_SECONDS
+from wattledger.ledger.history import History, SharedUsage, Window
+from wattledger.ledger.schema import Group, Run
+from wattledger.ledger.usage import Key, Usage, Use
+from wattledger.periods import DAY, HOUR, Period, period_at
+from wattledger.records import JOB_COLUMNS, Labels
+
+MAX_JOBS_PER_CAP = 100
+_SHOWN_FROM = 0.8
+# Less history than this gives no pace worth showing.
+_LEAST_HISTORY_SECONDS = 60
+
+
+class Windows(NamedTuple):
+    pace: int
+    """Whole days or weeks, so that nights and weekends count in their right measure."""
+    short: int
+    long: int
+
+
+WINDOWS = {
+    "day": Windows(DAY, HOUR // 4, HOUR),
+    "week": Windows(7 * DAY, HOUR, 6 * HOUR),
+    "month": Windows(7 * DAY, HOUR, 6 * HOUR),
+    "quarter": Windows(14 * DAY, 3 * HOUR, DAY),
+    "year": Windows(28 * DAY, 6 * HOUR, 3 * DAY),
+}
+
+
+class Standing(Struct):
+    labels: Labels
+    budget: Budget
+    period: Period | None = None
+    used: float | None = None
+    projected: float | None = None
+    partial: bool = False
+    history: float = 0.0
+    burn: dict[str, float] = {}
+    estimated: dict[str, float] = {}
+
+
+class Standings:
+    """All budgets at one moment. Those with the same kind of scope and period share their sums."""
+
+    def __init__(self, usage: Usage, budgets: Sequence[Budget], now: int, zone: tzinfo) -> None:
+        self._budgets, self._now, self._zone = budgets, now, zone
+        shared = SharedUsage(usage, {budget.source for budget in budgets if budget.period != "run"})
+        self._history = cache(lambda source: History(shared, source, now))
+
+    def calendar(self, for_report: bool = False) -> Iterator[Standing]:
+        """A report needs no burn rates. If it ends with a period, it is about that one and not the next."""
+
+        @cache
+        def outlook(source: Source, kind: str) -> Outlook:
+            period = period_at(kind, self._now - 1 if for_report else self._now, self._zone)
+            return Outlook(self._history(source), kind, period, self._now, brief=for_report)
+
+        for budget in self._budgets:
+            if budget.period != "run":
+                yield from outlook(budget.source, budget.period).standings(budget)
+
+    def for_report(self) -> Iterator[BudgetUse]:
+        for standing in self.calendar(for_report=True):
+            budget, labels = standing.budget, standing.labels
+            scope = {label: labels[label] for label in SCOPE_LABELS if label in labels}
+            figures = budget.unit, budget.limit, standing.used, None, standing.projected, standing.partial
+            yield BudgetUse(labels["budget"], budget.period, scope, *figures)
+
+    def caps(self, runs: Sequence[Run], groups: dict[int, Group]) -> Iterator[Standing]:
+        """Each cap on runs, with the largest of `runs` under it and the others that are near it or over."""
+        caps = [budget for budget in self._budgets if budget.period == "run"]
+        uses: dict[tuple[str, ...], Use] = defaultdict(Use)
+        for run in runs if caps else ():
+            group = groups[run.group_id]
+            if group.scheduler != "node" and run.job_name != "_other":
+                key = run.job_id, run.job_name, group.team, group.user, group.scheduler, group.cluster
+                uses[key].add(Use(run.kwh, run.grams))
+        jobs = [(dict(zip(JOB_COLUMNS, key, strict=True)), use) for key, use in uses.items()]
+        ranked = {unit: sorted(jobs, key=lambda job: -getattr(job[1], unit)) for unit in ("kwh", "grams")}
+        for cap in caps:
+            ours = cap.labels(cap.scope)
+            yield Standing(ours, cap)
+            covered = (job for job in ranked[cap.unit] if cap.covers(job[0]))
+            for rank, (labels, use) in enumerate(covered):
+                used = getattr(use, cap.unit)
+                if rank == MAX_JOBS_PER_CAP or (rank and used < _SHOWN_FROM * cap.limit):
+                    break
+                yield Standing(ours | {"scope": "job"} | labels, cap, used=used)
+
+    def unmatched_seconds(self, budgets: Sequence[Budget]) -> Iterator[float | None]:
+        """For each, the length of the known history if no job in it matches, and otherwise None."""
+        keys_of = cache(lambda source: self._history(source).keys())
+        for budget in budgets:
+            history, keys, by = self._history(budget.source), keys_of(budget.source), budget.source.by
+            if budget.is_for_each:
+                matched = any(budget.covers(budget.scope | dict(zip(by, key, strict=True))) for key in keys)
+            else:
+                matched = tuple(budget.scope[label] for label in by) in keys
+            yield None if matched else max(0, history.through - history.start)
+
+
+class Outlook:
+    """One history seen in one period."""
+
+    def __init__(self, history: History, kind: str, period: Period, now: int, brief: bool = False) -> None:
+        self._by, self._period, self._brief = history.source.by, period, brief
+        self._windows = windows = WINDOWS[kind]
+        self._through = through = history.through
+        self._is_late = now - through > LATE_SECONDS
+        self._so_far = history.between(period.start, through)
+        self._pace = history.between(through - windows.pace, through)
+        # The rest of a day or a week should go as it did last time: a night is not an average time.
+        last_time = (through - windows.pace, period.end - windows.pace) if kind in ("day", "week") else (0, 0)
+        self._last_time = history.between(*last_time)
+        if not brief:
+            self._short, self._long, self._day = (
+                history.between(through - seconds, through) for seconds in (windows.short, windows.long, DAY)
+            )
+
+    def standings(self, budget: Budget) -> list[Standing]:
+        by = self._by
+        if not budget.is_for_each:
+            return [self._standing(budget, budget.scope, tuple(budget.scope[label] for label in by))]
+        keys = sorted(self._so_far.uses.keys() | self._pace.uses.keys())
+        scopes = ((budget.scope | dict(zip(by, key, strict=True)), key) for key in keys)
+        return [self._standing(budget, scope, key) for scope, key in scopes if budget.covers(scope)]
+
+    def _standing(self, budget: Budget, scope: Labels, key: Key) -> Standing:
+        def amount(window: Window) -> float:
+            return float(getattr(window.uses.get(key, Use()), budget.unit))
+
+        standing = Standing(budget.labels(scope), budget, self._period, partial=True)
+        if self._is_late and self._through < self._period.start:
+            return standing
+        standing.used = amount(self._so_far)
+        standing.partial = (
+            not self._so_far.exact or self._is_late or self._so_far.uses.get(key, Use()).partial
+        )
+        standing.history = self._pace.known_seconds / self._windows.pace
+        if self._pace.known_seconds >= _LEAST_HISTORY_SECONDS:
+            unknown_seconds = max(0, self._period.end - self._through - self._last_time.known_seconds)
+            rate = amount(self._pace) / self._pace.known_seconds
+            standing.projected = standing.used + amount(self._last_time) + rate * unknown_seconds
+        if self._brief:
+            return standing
+        if not self._is_late:
+            even_rate = budget.limit / (self._period.end - self._period.start)
+            standing.burn = {
+                "short": amount(self._short) / self._windows.short / even_rate,
+                "long": amount(self._long) / self._windows.long / even_rate,
+            }
+        day = self._day.uses.get(key, Use())
+        standing.estimated = {"model": day.modelled_kwh / day.kwh if day.kwh else 0}
+        if budget.unit == "grams":
+            standing.estimated["guess"] = day.guessed_grams / day.grams if day.grams else 0
+        return standing

@@ -1,0 +1,106 @@
+"""Answers with no collector, by reading Prometheus into a ledger that is then thrown away."""
+
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from wattledger.config import Config
+from wattledger.config.budgets import SCOPE_LABELS
+from wattledger.errors import UserError
+from wattledger.grid import tariff
+from wattledger.ledger import api
+from wattledger.ledger.budget_use import BudgetUse
+from wattledger.ledger.coverage import LATE_SECONDS
+from wattledger.ledger.database import Database
+from wattledger.ledger.prometheus import Prometheus, quoted, replicas
+from wattledger.ledger.question import Question
+from wattledger.ledger.reader import Reader
+from wattledger.ledger.scrapes import JOB_ENERGY, PUE, own_labels
+from wattledger.periods import DAY, HOUR
+from wattledger.ranges import moment_text
+
+_MARGINS_SECONDS = (6 * HOUR, 7 * DAY)
+"""How far past each end of a period to read: the second if Prometheus holds nothing within the first."""
+_BUDGET_METRICS = "wattledger_budget_(limit|used|projected|partial)(?:_(grams|kwh))?"
+
+
+def answer(config: Config, kind: str, parameters: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    now = int(time.time())
+    question = Question(kind, parameters, config.timezone, now)
+    with ExitStack() as stack:
+        sources = [stack.enter_context(closing(source)) for source in replicas(config.prometheus)]
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="wattledger-"))
+        database = stack.enter_context(closing(Database(None, Path(folder))))
+        reader, until = Reader(database, sources, tariff(config), None), now
+        if question.job:
+            reader.counting = _samples_of(question.job)
+        else:
+            reader.since = question.period.start - _margin(sources, question.period.start)
+            until = question.period.end + _margin(sources, question.period.end + _MARGINS_SECONDS[0])
+        for moment in reader.read(time.time, until):
+            _show_progress(f"No collector answered. Reading Prometheus: {moment_text(moment, question.zone)}")
+        _show_progress("")
+        if not (answering := [source for source in sources if source.url not in reader.faults]):
+            raise next(iter(reader.faults.values()))
+        document = api.answer(
+            database, question, None, lambda _, at: _published_budgets(answering[0], at - 1)
+        )
+    document["notes"] += [f"A replica was left out: {fault}" for fault in reader.faults.values()]
+    return msgspec.to_builtins(document)  # type: ignore[no-any-return]
+
+
+def _show_progress(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+
+
+def _margin(sources: Sequence[Prometheus], at: int) -> int:
+    """Energy is dated on a line between samples, so an outage at a period's end needs one from each side."""
+    short, long = _MARGINS_SECONDS
+    for source in sources:
+        with suppress(UserError):  # The reader reports it.
+            if source.values(f"count(last_over_time({PUE}[{short}s]))", at):
+                return short
+    return long
+
+
+def _samples_of(job: str) -> str:
+    """A query that counts each minute's samples of a job, by its id, its array's id or its name."""
+    ids = quoted(f"{re.escape(job)}([_+][0-9]+)?") if job.isdecimal() else None
+    matchers = [f"job_id=~{ids}" if ids else f"job_id={quoted(job)}", f"job_name={quoted(job)}"]
+    counts = (
+        f"count_over_time({JOB_ENERGY}{{{prefix}{matcher}}}[1m])"
+        for matcher in matchers
+        for prefix in ("", "exported_")
+    )
+    return f"sum({' or '.join(counts)})"
+
+
+def _published_budgets(prometheus: Prometheus, at: int) -> list[BudgetUse]:
+    """The calendar budgets as a collector published them."""
+    selector = f'{{__name__=~"{_BUDGET_METRICS}", period!="run"}}'
+    # Older samples only bridge a failed scrape: they may be of a budget that has been removed.
+    published = prometheus.values(selector, at) or prometheus.values(
+        f"last_over_time({selector}[{LATE_SECONDS}s])", at
+    )
+    budgets: dict[str, BudgetUse] = {}
+    for scraped, value in published:
+        labels = own_labels(scraped)
+        scope = {
+            label: labels.get(label, "")
+            for label in labels.get("scope", "").split(",")
+            if label in SCOPE_LABELS
+        }
+        name = labels.get("budget", "")
+        budget = budgets.setdefault(name, BudgetUse(name, labels.get("period", ""), scope))
+        if found := re.fullmatch(_BUDGET_METRICS, labels["__name__"]):
+            setattr(budget, found[1], value if found[2] else bool(value))
+            budget.unit = found[2] or budget.unit
+    return list(budgets.values())

@@ -1,1 +1,0 @@
-"""Reads booked totals from Prometheus, for budgets and reports."""
