@@ -1,6 +1,8 @@
 import contextlib
+import json
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -16,7 +18,7 @@ import requests
 import yaml
 
 from tests.support.machine import write
-from tests.support.programs import ROOT, need, running, wait_for
+from tests.support.programs import ROOT, free_port, need, running, wait_for
 from tests.support.prometheus import Prometheus
 from tests.support.scrape import scrape
 from wattledger.stack import ports
@@ -42,12 +44,21 @@ def grams(urls, matchers=""):
     return Prometheus(urls["Prometheus"]).total(f"job:wattledger_carbon_grams:total{{{matchers}}}")
 
 
+def reported(folder):
+    """The rows from the command that `up` printed, run as in another terminal."""
+    [command] = re.findall(r"^What each job used: (.*)", (folder / "up.log").read_text(), re.MULTILINE)
+    done = subprocess.run([*shlex.split(command), "--format=json"], env={}, cwd="/", capture_output=True)
+    return json.loads(done.stdout)["rows"] if done.stdout else []
+
+
 def test_up_serves_every_url_on_loopback_and_ctrl_c_ends_every_child(tmp_path):
     with contextlib.ExitStack() as stack:
         # As another Prometheus would. Reserved first, or it might be taken from a stack that is starting.
         stack.enter_context(socket.create_server(("127.0.0.1", ports.reserve(stack, 9090))))
         process, urls = stack.enter_context(up(tmp_path))
         assert {"This machine", "Collector", "Prometheus", "Alertmanager"} <= urls.keys()
+        for name in ("Collector", "Prometheus"):
+            assert (tmp_path / f"state/{name.lower()}.url").read_text() == urls[name]
         for url in urls.values():
             reply = requests.get(url, timeout=30)
             assert (reply.status_code, reply.headers["Content-Type"][:9]) == (200, "text/html"), url
@@ -101,11 +112,13 @@ def test_an_installed_grafana_is_started_with_our_prometheus_and_dashboards(tmp_
 
 
 @pytest.mark.slow
-def test_a_process_that_burns_cpu_raises_kwh_and_carbon_in_prometheus(tmp_path):
+def test_a_process_that_burns_cpu_raises_kwh_and_carbon_in_prometheus_and_in_the_report(tmp_path):
     (tmp_path / "config").write_text(
         "grid: {intensity: 500}\npue: 1.2\njobs: {processes: [{command: 'hot_loop_42', job_name: burner}]}"
     )
-    with up(tmp_path, "--config.file=config") as (process, urls):
+    with contextlib.ExitStack() as stack:
+        ports.reserve(stack, 9878)  # So that the printed command has to name the collector.
+        process, urls = stack.enter_context(up(tmp_path, "--config.file=config"))
         prometheus, job = Prometheus(urls["Prometheus"]), 'job_name="burner"'
         with running(sys.executable, "-c", "while True: hot_loop_42 = 0", log=os.devnull):
             first = wait_for(lambda: grams(urls, job), 120, 1)
@@ -117,7 +130,10 @@ def test_a_process_that_burns_cpu_raises_kwh_and_carbon_in_prometheus(tmp_path):
                 / 3.6e6
             )
             booked = prometheus.total(f"job:wattledger_energy_kwh:total{{{job}}}")
-            return (booked, grams(urls, job)) == pytest.approx((kwh, kwh * 1.2 * 500))
+            rows = [(row["kwh"], row["grams"]) for row in reported(tmp_path) if row["job_name"] == "burner"]
+            return [(booked, grams(urls, job)), *rows] == [
+                pytest.approx((kwh, kwh * 1.2 * 500), rel=1e-4)
+            ] * 2
 
         wait_for(agrees, 120, 1)
         assert prometheus.rule_errors() == {}
@@ -155,6 +171,16 @@ def test_the_demo_is_marked_as_simulated_and_has_its_own_state(tmp_path):
     assert os.listdir(tmp_path / "state") == ["demo"]
 
 
+@pytest.mark.parametrize("in_config", [True, False])
+def test_the_demo_never_books_in_a_sites_database(tmp_path, in_config):
+    url = f"postgresql://127.0.0.1:{free_port()}/ledger"
+    (tmp_path / "config").write_text(yaml.safe_dump({"ledger": {"url": url}} if in_config else {}))
+    command = ["wattledger", "up", "--demo", "--config.file=config", "--state-dir=state"]
+    variables = os.environ | ({} if in_config else {"WATTLEDGER_LEDGER_URL": url})
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=60)
+    assert done.returncode and "simulated jobs in your ledger" in done.stderr
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_up_works_when_installed_outside_the_checkout(tmp_path, source):
@@ -170,4 +196,4 @@ def test_up_works_when_installed_outside_the_checkout(tmp_path, source):
     pip = [sys.executable, "-m", "pip", "--python", "venv/bin/python"]
     run(*pip, "install", "--no-compile", "-c", ROOT / "requirements/run.txt", wanted)
     with up(tmp_path, command=tmp_path / "venv/bin/wattledger") as (_, urls):
-        wait_for(lambda: grams(urls), 120, 1)
+        wait_for(lambda: grams(urls) and reported(tmp_path), 120, 1)

@@ -10,6 +10,8 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from wattledger.accounting.store import lock
+from wattledger.config import load_config
+from wattledger.errors import UserError
 from wattledger.serve.service import Signals
 from wattledger.stack import ports, programs
 from wattledger.stack.children import Children, Program
@@ -27,6 +29,11 @@ def up(
     demo: bool,
     say: Callable[[str], None],
 ) -> None:
+    if demo and (os.environ.get("WATTLEDGER_LEDGER_URL") or load_config(config_file).ledger.url):
+        raise UserError(
+            "The demo would book simulated jobs in your ledger. "
+            "Run it without ledger.url and WATTLEDGER_LEDGER_URL."
+        )
     signals, on_terminal = Signals(), os.isatty(1)
     state = (state / "demo" if demo else state).absolute()
     lock(state / "up.lock")
@@ -42,7 +49,7 @@ def up(
                 return
             children.check()
         lines = _links(stack, demo_at, children.front_page(stack["prometheus"]))
-        lines += ["", f"What each job used: {_report_command(stack['collector'], config_file)}"]
+        lines += ["", f"What each job used: {_report_command(stack['collector'])}"]
         say("\n".join(["wattledger is up. Ctrl-C stops it.", "", *lines, f"State and logs: {state}"]))
         while (received := signals.wait(2)) in (None, signal.SIGHUP):
             children.check()
@@ -79,12 +86,11 @@ def _plan(
     return {program.name: program for program in stack}, demo_at
 
 
-def _report_command(collector: Program, config_file: Path | None) -> str:
+def _report_command(collector: Program) -> str:
     """For another terminal, whose PATH, folder and settings may differ from ours."""
     script = Path(sys.argv[0]).absolute()
     program = [str(script)] if script.name == "wattledger" else [sys.executable, "-m", "wattledger"]
-    config = ["--config.file", str(config_file.absolute())] if config_file else []
-    return shlex.join([*program, "report", "--by", "job", "--collector.url", collector.url, *config])
+    return shlex.join([*program, "report", "--by", "job", "--collector.url", collector.url])
 
 
 def _links(stack: dict[str, Program], demo_at: list[str], query_page: str) -> list[str]:
