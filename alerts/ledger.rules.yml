@@ -14,10 +14,11 @@ groups:
           max by (cluster, node, job, instance) (
             label_replace(label_replace(
               max by (cluster, node, target_job, target_instance) (
-                label_replace(label_replace(label_replace(label_replace(
+                label_replace(label_replace(label_replace(label_replace(label_replace(
                   last_over_time(wattledger_ledger_duplicate_exporter_info[5m]),
                   "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-                  "target_job", "$1", "exported_target_job", "(.+)"), "target_instance", "$1", "exported_target_instance", "(.+)")
+                  "target_job", "$1", "exported_target_job", "(.+)"), "target_instance", "$1", "exported_target_instance", "(.+)"),
+                  "cluster", "", "cluster", "")
               ),
               "job", "$1", "target_job", "(.+)"), "instance", "$1", "target_instance", "(.+)")
           )
@@ -27,7 +28,7 @@ groups:
         expr: |
           max by (cluster, scheduler, team, user, grid_zone, job_id, job_name, node, epoch) (
             label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
-            label_replace(label_replace(label_replace(
+            label_replace(label_replace(label_replace(label_replace(
               sum without (component, share, exported_component, exported_share) (
                 last_over_time(wattledger_job_energy_joules_total[5m])
               ),
@@ -35,7 +36,7 @@ groups:
               "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
               "grid_zone", "$1", "exported_grid_zone", "(.+)"), "job_id", "$1", "exported_job_id", "(.+)"),
               "job_name", "$1", "exported_job_name", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-              "epoch", "$1", "exported_epoch", "(.+)")
+              "epoch", "$1", "exported_epoch", "(.+)"), "cluster", "", "cluster", "")
             unless on (cluster, node, job, instance) wattledger:duplicate
           ) / 3.6e6
 
@@ -43,10 +44,10 @@ groups:
       - record: wattledger:pue
         expr: |
           max by (cluster, node, grid_zone) (
-            label_replace(label_replace(label_replace(
+            label_replace(label_replace(label_replace(label_replace(
               last_over_time(wattledger_pue[5m]),
               "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-              "grid_zone", "$1", "exported_grid_zone", "(.+)")
+              "grid_zone", "$1", "exported_grid_zone", "(.+)"), "cluster", "", "cluster", "")
           )
           or max by (cluster, node, grid_zone) (wattledger:epoch_kwh) ^ 0
           * on (node) group_left () max by (node) (
@@ -82,19 +83,21 @@ groups:
                 or on (cluster, node, grid_zone) wattledger:pue ^ 0
                 * on (cluster, node, grid_zone) group_left (origin) topk by (cluster, node, grid_zone) (
                   1, max by (cluster, node, grid_zone, origin) (
-                    label_replace(label_replace(label_replace(label_replace(
+                    label_replace(label_replace(label_replace(label_replace(label_replace(
                       last_over_time(wattledger_grid_default_grams_per_kwh[5m]),
                       "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-                      "grid_zone", "$1", "exported_grid_zone", "(.+)"), "origin", "$1", "exported_origin", "(.+)")
+                      "grid_zone", "$1", "exported_grid_zone", "(.+)"), "origin", "$1", "exported_origin", "(.+)"),
+                      "cluster", "", "cluster", "")
                   )
                 )
                 or on (cluster, node, grid_zone) wattledger:pue ^ 0
                 * on (node) group_left (origin) topk by (node) (
                   1, max by (cluster, node, grid_zone, origin) (
-                    label_replace(label_replace(label_replace(label_replace(
+                    label_replace(label_replace(label_replace(label_replace(label_replace(
                       last_over_time(wattledger_grid_default_grams_per_kwh[5m]),
                       "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-                      "grid_zone", "$1", "exported_grid_zone", "(.+)"), "origin", "$1", "exported_origin", "(.+)")
+                      "grid_zone", "$1", "exported_grid_zone", "(.+)"), "origin", "$1", "exported_origin", "(.+)"),
+                      "cluster", "", "cluster", "")
                   )
                 ), "basis", "yearly", "", ""
               ),
@@ -114,10 +117,10 @@ groups:
           avg by (cluster, grid_zone, currency) (
             wattledger:pue * on (cluster, node) group_left (currency) topk by (cluster, node) (
               1, max by (cluster, node, currency) (
-                label_replace(label_replace(label_replace(
+                label_replace(label_replace(label_replace(label_replace(
                   last_over_time(wattledger_price_per_kwh[5m]),
                   "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-                  "currency", "$1", "exported_currency", "(.+)")
+                  "currency", "$1", "exported_currency", "(.+)"), "cluster", "", "cluster", "")
               )
             )
           )
@@ -129,13 +132,14 @@ groups:
             wattledger:epoch_kwh
             or on (epoch) max by (cluster, scheduler, team, user, grid_zone, job_id, job_name, epoch) (
               label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
-              label_replace(label_replace(
+              label_replace(label_replace(label_replace(
                 wattledger_job_epoch_kwh
                 or last_over_time(wattledger_job_epoch_kwh[5m]) unless on () wattledger_ledger_opened_time_seconds,
                 "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
                 "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
                 "grid_zone", "$1", "exported_grid_zone", "(.+)"), "job_id", "$1", "exported_job_id", "(.+)"),
-                "job_name", "$1", "exported_job_name", "(.+)"), "epoch", "$1", "exported_epoch", "(.+)")
+                "job_name", "$1", "exported_job_name", "(.+)"), "epoch", "$1", "exported_epoch", "(.+)"),
+                "cluster", "", "cluster", "")
             )
           )
 
@@ -144,12 +148,12 @@ groups:
         expr: |
           job:wattledger_energy_kwh:total * max by (cluster, scheduler, team, user, grid_zone, job_id, job_name) (
             label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
-            label_replace(
+            label_replace(label_replace(
               last_over_time(wattledger_job_grams_per_kwh[5m]),
               "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
               "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
               "grid_zone", "$1", "exported_grid_zone", "(.+)"), "job_id", "$1", "exported_job_id", "(.+)"),
-              "job_name", "$1", "exported_job_name", "(.+)")
+              "job_name", "$1", "exported_job_name", "(.+)"), "cluster", "", "cluster", "")
           )
           or sum by (cluster, scheduler, team, user, grid_zone, job_id, job_name) (
             wattledger:epoch_kwh
@@ -168,12 +172,13 @@ groups:
           )
           or on (scheduler) max by (cluster, scheduler, team, user, grid_zone, job_id, job_name, node) (
             label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
-            label_replace(label_replace(
+            label_replace(label_replace(label_replace(
               last_over_time(wattledger_dataflow_power_watts[5m]),
               "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
               "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
               "grid_zone", "$1", "exported_grid_zone", "(.+)"), "job_id", "$1", "exported_job_id", "(.+)"),
-              "job_name", "$1", "exported_job_name", "(.+)"), "node", "$1", "exported_node", "(.+)")
+              "job_name", "$1", "exported_job_name", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+              "cluster", "", "cluster", "")
           )
 
       - record: job:wattledger_power_watts:rate
@@ -206,7 +211,7 @@ groups:
             }[5m])
             or label_replace(
               label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
-              label_replace(label_replace(
+              label_replace(label_replace(label_replace(
                 last_over_time(wattledger_group_booked_total{exported_cluster!=""}[5m])
                 or last_over_time(wattledger_group_booked_total{exported_scheduler!=""}[5m])
                 or last_over_time(wattledger_group_booked_total{exported_team!=""}[5m])
@@ -220,6 +225,7 @@ groups:
                 "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
                 "grid_zone", "$1", "exported_grid_zone", "(.+)"), "account", "$1", "exported_account", "(.+)"),
                 "basis", "$1", "exported_basis", "(.+)"), "started", "$1", "exported_started", "(.+)"),
+                "cluster", "", "cluster", ""),
               "basis", "", "account", ".*(kwh|seconds)"
             )
           )
@@ -234,7 +240,7 @@ groups:
             }[5m])
             or label_replace(
               label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
-              label_replace(label_replace(label_replace(label_replace(
+              label_replace(label_replace(label_replace(label_replace(label_replace(
                 last_over_time(wattledger_job_booked_total{exported_cluster!=""}[5m])
                 or last_over_time(wattledger_job_booked_total{exported_scheduler!=""}[5m])
                 or last_over_time(wattledger_job_booked_total{exported_team!=""}[5m])
@@ -251,6 +257,7 @@ groups:
                 "grid_zone", "$1", "exported_grid_zone", "(.+)"), "job_id", "$1", "exported_job_id", "(.+)"),
                 "job_name", "$1", "exported_job_name", "(.+)"), "account", "$1", "exported_account", "(.+)"),
                 "basis", "$1", "exported_basis", "(.+)"), "started", "$1", "exported_started", "(.+)"),
+                "cluster", "", "cluster", ""),
               "basis", "", "account", ".*(kwh|seconds)"
             )
           )
@@ -283,10 +290,12 @@ groups:
           max by (cluster, scheduler, team, user, grid_zone, period, account) (
             label_replace(
               label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
+              label_replace(
                 {__name__=~"wattledger_period_(kwh|grams|restated_grams)"},
                 "cluster", "$1", "exported_cluster", "(.+)"), "scheduler", "$1", "exported_scheduler", "(.+)"),
                 "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
                 "grid_zone", "$1", "exported_grid_zone", "(.+)"), "period", "$1", "exported_period", "(.+)"),
+                "cluster", "", "cluster", ""),
               "account", "$1", "__name__", "wattledger_period_(.+)"
             )
           )
@@ -297,9 +306,10 @@ groups:
           label_replace(
             sum(
               max by (cluster, node) (
-                label_replace(label_replace(
+                label_replace(label_replace(label_replace(
                   last_over_time(wattledger_ledger_unattributed_kwh[5m]),
-                  "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)")
+                  "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
+                  "cluster", "", "cluster", "")
               )
             ), "team", "none", "", ""
           )
@@ -310,10 +320,10 @@ groups:
         expr: |
           sum by (cluster, node) (
             max by (cluster, node, reason) (
-              label_replace(label_replace(label_replace(
+              label_replace(label_replace(label_replace(label_replace(
                 last_over_time(wattledger_gap_seconds_total{reason!~"reboot|suspend", exported_reason!~"reboot|suspend"}[5m]),
                 "cluster", "$1", "exported_cluster", "(.+)"), "node", "$1", "exported_node", "(.+)"),
-                "reason", "$1", "exported_reason", "(.+)")
+                "reason", "$1", "exported_reason", "(.+)"), "cluster", "", "cluster", "")
             )
           )
           or max by (cluster, node) (wattledger:pue) * 0
@@ -347,7 +357,7 @@ groups:
               }[6h])
               or label_replace(
                 label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
-                label_replace(label_replace(label_replace(label_replace(
+                label_replace(label_replace(label_replace(label_replace(label_replace(
                   last_over_time(wattledger_job_booked_total{exported_cluster!=""}[6h])
                   or last_over_time(wattledger_job_booked_total{exported_scheduler!=""}[6h])
                   or last_over_time(wattledger_job_booked_total{exported_team!=""}[6h])
@@ -364,6 +374,7 @@ groups:
                   "grid_zone", "$1", "exported_grid_zone", "(.+)"), "job_id", "$1", "exported_job_id", "(.+)"),
                   "job_name", "$1", "exported_job_name", "(.+)"), "account", "$1", "exported_account", "(.+)"),
                   "basis", "$1", "exported_basis", "(.+)"), "started", "$1", "exported_started", "(.+)"),
+                  "cluster", "", "cluster", ""),
                 "basis", "", "account", ".*(kwh|seconds)"
               )
             )
@@ -382,7 +393,7 @@ groups:
               }[6h])
               or label_replace(
                 label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
-                label_replace(label_replace(
+                label_replace(label_replace(label_replace(
                   last_over_time(wattledger_group_booked_total{exported_cluster!=""}[6h])
                   or last_over_time(wattledger_group_booked_total{exported_scheduler!=""}[6h])
                   or last_over_time(wattledger_group_booked_total{exported_team!=""}[6h])
@@ -396,6 +407,7 @@ groups:
                   "team", "$1", "exported_team", "(.+)"), "user", "$1", "exported_user", "(.+)"),
                   "grid_zone", "$1", "exported_grid_zone", "(.+)"), "account", "$1", "exported_account", "(.+)"),
                   "basis", "$1", "exported_basis", "(.+)"), "started", "$1", "exported_started", "(.+)"),
+                  "cluster", "", "cluster", ""),
                 "basis", "", "account", ".*(kwh|seconds)"
               )
             )

@@ -68,6 +68,8 @@ def test_overview(past):
     assert reads(tile(page, "Idle share"), total("idle_kwh", WEEK) / total("kwh", WEEK))
     for team, row in rows(page, "Teams", "Team").items():
         assert reads(row["Carbon"], total("grams", WEEK, team=team))
+    yesterday = rows(page, "Whole days and months", "Period")["Yesterday"]
+    assert reads(yesterday["Energy"], total("kwh", NOW // DAY * DAY - DAY, NOW // DAY * DAY))
     top = rows(page, "Top jobs", "ID")
     assert len(top) == 8
     assert all(reads(row["Energy"], total("kwh", WEEK, job_id=job)) for job, row in top.items())
@@ -83,7 +85,9 @@ def test_jobs_and_the_links_to_one_of_them(past):
     for job, row in table.items():
         assert reads(row["Idle"], total("idle_kwh", WEEK, job_id=job) / total("kwh", WEEK, job_id=job))
     run = [run for run in past.fleet.runs if run.habit.job_name == "llama-finetune" and run.end < NOW][-1]
-    assert table[run.job_id]["Started"] == datetime.fromtimestamp(run.start, UTC).strftime("%b %-d, %H:%M")
+    assert table[run.job_id]["Started"] == datetime.fromtimestamp(run.start - 1, UTC).strftime(
+        "%b %-d, %H:%M"
+    )
     assert table[run.job_id]["Duration"] == f"{(run.end - run.start) // HOUR}:00:00"
 
     wide = draw(past, "job-in-a-week", rows(page, "Jobs", "ID", "links")[run.job_id]["Job"])

@@ -73,8 +73,11 @@ def _power(by: str, colours: dict[str, str] | None = None) -> timeseries.Panel:
     rates = " or ".join(
         f"rate(wattledger_job_energy_joules_total{{{id_}}}[$__rate_interval])" for id_ in places
     )
-    labels = "cluster", "scheduler", "node", "epoch", "component", "share"
-    watts = f"max by ({', '.join(labels)}) ({own(rates, *labels)})"  # Two replicas store it twice.
+    labels = "cluster", "scheduler", "node", "component"
+    # VictoriaMetrics leaves an empty `cluster` behind, which would not match an absent one.
+    stored = f'label_replace({own(rates, *labels)}, "cluster", "", "cluster", "")'
+    series_labels = f"{', '.join(labels)}, epoch, exported_epoch, share, exported_share"
+    watts = f"max by ({series_labels}) ({stored})"  # Two replicas store it twice.
     about = About(f"Power by {by}", f"The rate of the job's energy counters, summed by {by}.", TOO_SHORT)
     series = {f"{{{{{by}}}}}": f"sum by ({by}) ({watts} and on (cluster, scheduler) {CARBON})"}
     return p.graph(about, p.POWER, series, colours, stacked=True).interval("1m")

@@ -133,7 +133,7 @@ def _periods() -> table.Panel:
         Column("Period", "period", words={period: (name, "text") for period, name in names.items()}),
         Column("Energy", figure("kwh"), p.ENERGY),
         Column("Carbon", f"{figure('grams')} / 1000", p.CARBON),
-        Column("Restated", figure("restated_grams"), p.JOB_CARBON, missing="no"),
+        Column("Restated", figure("restated_grams"), p.JOB_CARBON, missing="none"),
         sort="Energy",
         descending=False,
     )

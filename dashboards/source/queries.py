@@ -104,7 +104,11 @@ class Books:
         prices = f"avg by ({PLACE}, currency) ({_PRICES})"
         # Zero where there is a price and no energy, so that no figure always means no price.
         costs = f"{prices}\n* on ({PLACE}) group_left () {self.kwh(PLACE)}\nor 0 * {prices}"
-        note = 'label_replace(vector($unpriced) == 1, "note", "(partial)", "", "") or on () vector(1)'
+        # Grafana would show the name of a label that is absent, so a space stands for no note.
+        note = (
+            'label_replace(group(vector($unpriced) == 1), "note", " (partial)", "", "")\n'
+            'or on () label_replace(vector(1), "note", " ", "", "")'
+        )
         return f"sum by (currency) (\n{costs}\n) * on () group_left (note) ({note})"
 
 

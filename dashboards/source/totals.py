@@ -33,7 +33,7 @@ def cost(books: Books) -> stat.Panel:
         "Energy in the range × PUE × the latest `price` in the config. Partial if some energy has none.",
         "No price set",
     )
-    return p.tile(about, p.MONEY, books.cost(), caption="{{currency}} {{note}}")
+    return p.tile(about, p.MONEY, books.cost(), caption="{{currency}}{{note}}")
 
 
 def idle_share(books: Books, empty: str = NONE_BOOKED) -> stat.Panel:

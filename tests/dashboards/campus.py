@@ -1,6 +1,6 @@
 """A simulated site, as its exporters would publish it, and the truth about it.
 
-Time moves in steps. Jobs start and end on a step, and each is scraped one second before the rules run.
+Time moves in steps. Nodes are scraped one second before each step ends, and jobs start and end at a scrape.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import random
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from tests.support.history import DAY, HOUR, history
 from tests.support.history_fleet import _key
@@ -21,6 +22,7 @@ START = 1_780_272_000  # Monday, 2026-06-01T00:00Z
 PERIODS = {"month": 30 * DAY, "week": 7 * DAY}
 PUE, PRICE = 1.2, 0.24
 YEARLY = {"DE": 340, "GB": 190, "BE": 150}
+LIVE_ZONES = ("DE", "GB")
 WATTS = {"gpu": (70, 660), "cpu": (95, 560), "dram": (18, 55), "other": (0, 240)}  # Idle and busy.
 BROKEN, WITH_BMC, DATAFLOW = "cpu-02", "gpu-01", "dataflow/acme-data"
 
@@ -100,9 +102,9 @@ class Run:
 
 
 def intensity(zone, at):
-    """Solar power at noon, and wind that comes and goes over days. None where there is no provider."""
-    if zone == "BE":
-        return None
+    """In the step that ends `at`: solar power at noon, and wind that comes and goes over days."""
+    if zone not in LIVE_ZONES:
+        return YEARLY[zone]
     sun = max(0, math.cos((at % DAY / HOUR - 11.5) * math.pi / 14)) ** 1.5
     wind = math.sin((at - START) / DAY * 1.3 + YEARLY[zone]) + 0.3 * math.sin((at - START) / DAY * 7)
     return round(YEARLY[zone] * (1.2 - 0.6 * sun + 0.16 * wind))
@@ -144,7 +146,7 @@ class Campus:
         self.entries = []  # (end of the step, job labels, figures)
         self.watts = Counter()  # By node, in the last step.
         self.clusters = clusters
-        self._scrapers = scrapers
+        self.scrapers = scrapers
         self._dice = random.Random(7)
         self._joules = defaultdict(Counter)
         self._device_joules = Counter()
@@ -168,7 +170,7 @@ class Campus:
                 stored = {
                     _key(metric.name, labels, target | added): value
                     for metric, labels, value in samples
-                    for added in self._scrapers
+                    for added in self.scrapers
                 }
                 yield name, at - 1, stored
 
@@ -192,6 +194,7 @@ class Campus:
         here, zone = self._here(name), MACHINES[name].zone
         yield served.PUE, here | {"grid_zone": zone}, PUE
         yield served.DEFAULT_INTENSITY, here | {"grid_zone": zone, "origin": "yearly"}, YEARLY[zone]
+        yield served.TICK_TIME, here, at - 1
         yield served.PRICE, here | {"currency": "EUR"}, PRICE
         shown = [
             run for run in self.runs if name in run.habit.nodes and run.start < at <= run.end + self.step
@@ -219,11 +222,14 @@ class Campus:
         self._device_joules[name, device] += joules
         self.watts[name] += idle_watts + active_watts
         zone, kwh = MACHINES[name].zone, joules / 3.6e6
+        # The step's first second still has the intensity of the step before.
+        early = (at > START + self.step) / self.step
+        grams_per_kwh = early * intensity(zone, at - self.step) + (1 - early) * intensity(zone, at)
         figures = {
             "kwh": kwh,
             "idle_kwh": idle_watts * self.step / 3.6e6,
             "modelled_kwh": kwh * (name in (BROKEN, DATAFLOW)),
-            "grams": kwh * PUE * (intensity(zone, at) or YEARLY[zone]),
+            "grams": kwh * PUE * grams_per_kwh,
         }
         self.entries.append((at, self._labels(name, run), figures))
         for team, period, unit, _ in BUDGETS:
@@ -298,13 +304,13 @@ class Campus:
                     self._labels(name, run) | epoch | {"component": component, "share": share},
                     joules,
                 )
-        # The first jobs count as first served at the first scrape, or the rules would take them for old ones.
-        yield served.JOB_START, epoch, max(run.start, START + self.step - 1)
-        yield served.JOB_DURATION, epoch, min(at, run.end) - run.start
+        start, end = max(run.start - 1, START), min(at, run.end) - 1
+        yield served.JOB_START, epoch, start
+        yield served.JOB_DURATION, epoch, end - start
+        if at > run.end:
+            yield served.JOB_END, epoch, end
 
     def _collector(self, at):
-        for zone in "DE", "GB":
-            yield collector.INTENSITY, {"grid_zone": zone, "provider": "csv"}, intensity(zone, at)
         yield collector.DATAFLOW_LAG, {"project": "acme-data"}, 570
         for team, period, unit, limit in BUDGETS:
             name = f"team {team} per {period}" if team else f"site per {period}"
@@ -333,7 +339,18 @@ class Campus:
 
 @contextlib.contextmanager
 def campus(directory, hours, step, **options):
-    """A Prometheus in which the shipped rules have booked this many hours; the truth is its `.fleet`."""
-    with history(directory, Campus(step, **options), interval=step) as past:
+    """A Prometheus that holds this many hours of the ledger and the rules; the truth is its `.fleet`."""
+    timeline = directory / "intensity.csv"
+    rows = [
+        f"{datetime.fromtimestamp(at, UTC).isoformat()},{zone},{intensity(zone, at + step)}\n"
+        for at in range(START, START + hours * HOUR + 1, step)
+        for zone in LIVE_ZONES
+    ]
+    timeline.write_text("time,zone,intensity\n" + "".join(rows))
+    grid = {"zones": list(LIVE_ZONES), "provider": "csv", "file": str(timeline)}
+    settings = {"grid": grid, "timezone": "UTC"}
+    with history(directory, Campus(step, **options), interval=step, settings=settings) as past:
+        past.collector_labels = past.fleet.scrapers[0]
+        past.keeper.step(START)  # The collector is up before the first job.
         past.run(START + hours * HOUR)
         yield past

@@ -104,7 +104,7 @@ class Page:
         """{legend: value or [(time, value)]}"""
 
         def legend(target, labels):
-            return re.sub(r"\{\{(\w+)\}\}", lambda use: labels.get(use[1], ""), target["legendFormat"])
+            return re.sub(r"\{\{(\w+)\}\}", lambda use: labels.get(use[1], use[1]), target["legendFormat"])
 
         return {legend(target, labels): value for target, labels, value in self.results(title)}
 

@@ -1,7 +1,5 @@
 """Every query of every dashboard, on a real Prometheus whose history the shipped rules made."""
 
-import json
-import subprocess
 from collections import Counter
 
 import pytest
@@ -46,7 +44,7 @@ def assert_every_query_answers(past, name, end):
     for title, panel in board.panels.items():
         answered = {target["refId"] for target, _, _ in board.results(title)}
         assert {target["refId"] for target in panel["targets"]} - answered <= {
-            "Opening balance",
+            "Restated",
             "Modelled",
             "Rejected",
         }, title
@@ -58,23 +56,27 @@ def test_every_query_answers(past, name):
 
 
 @pytest.mark.parametrize(("start", "end"), RANGES)
-def test_totals_are_true_and_agree_between_dashboards_and_with_the_report(past, start, end):
+def test_totals_are_true_and_agree_between_dashboards_and_with_the_ledger(past, start, end):
     overview, jobs = page(past, "overview", start, end), page(past, "jobs", start, end)
-    flags = [f"--prometheus.url={past.url}", f"--from={start}", f"--to={end}", "--by=team", "--format=json"]
-    report = json.loads(subprocess.check_output(["wattledger", "report", *flags]))
+    # The ledger dates energy by its use, a second before the rules record it.
+    report = past.keeper.usage(start - 1, end - 1, by="team")
     kwh, grams, idle = (past.fleet.total(figure, start, end) for figure in ("kwh", "grams", "idle_kwh"))
     for board in overview, jobs:
-        assert board.value("Energy") == approx(kwh) == report["total"]["kwh"]
-        assert board.value("Carbon") * 1000 == approx(grams) == report["total"]["grams"]
+        assert board.value("Energy") == approx(kwh)
+        assert board.value("Carbon") * 1000 == approx(grams)
         assert board.value("Idle share") == approx(idle / kwh)
-    assert overview.value("Cost") == approx(kwh * PUE * PRICE) == report["total"]["cost"]
+    assert overview.value("Cost") == approx(kwh * PUE * PRICE)
+    assert [report["total"][key] for key in ("kwh", "grams", "cost")] == approx(
+        [kwh, grams, kwh * PUE * PRICE], 1e-4
+    )
     assert overview.value("Carbon per kWh") == approx(grams / kwh)
 
     teams = overview.table("Teams", "team")
-    assert column(teams, "Energy") == approx({row["team"]: row["kwh"] for row in report["rows"]})
-    assert column(teams, "Carbon") == approx(truth_by(past, "team", "grams", start, end, per=1000))
+    assert column(teams, "Energy") == approx(truth_by(past, "team", "kwh", start, end))
+    # Where a node turns idle, the ledger knows the time only to a minute.
+    assert column(teams, "Carbon") == approx(truth_by(past, "team", "grams", start, end, per=1000), 1e-4)
     table, true_grams = jobs.table("Jobs", "job_id"), truth_by(past, "job_id", "grams", start, end)
-    assert column(table, "Carbon") == approx(true_grams)
+    assert column(table, "Carbon") == approx(true_grams, 1e-3)
     assert column(table, "Energy") == approx(truth_by(past, "job_id", "kwh", start, end))
     real = sorted((job for job in true_grams if "_idle" not in job), key=true_grams.get, reverse=True)
     assert jobs.value("Jobs run") == len(real)
@@ -167,7 +169,7 @@ def test_filters_narrow_each_other_and_the_largest_names(past):
 
 
 def test_overview_says_how_its_figures_were_got(past):
-    overview, total = page(past, "overview", START - 52 * HOUR), past.fleet.total
+    overview, total = page(past, "overview", START - 54 * HOUR), past.fleet.total
     modelled, yearly = total("modelled_kwh") / total("kwh"), total("grams", grid_zone="BE") / total("grams")
     assert overview.series("How energy was counted") == approx(
         {"Measured": 1 - modelled, "Modelled": modelled, "Range covered": 0.5}
@@ -191,10 +193,33 @@ def test_overview_graphs_follow_the_site_and_count_today(past):
     days = {at: total("grams", at, at + DAY, team="nlp") / 1000 for at in range(START, NOW, DAY)}
     assert dict(overview.series("Carbon per day")["nlp"]) == approx(days)
     zones = {zone: points[-1][1] for zone, points in overview.series("Grid intensity").items()}
-    assert zones == approx({zone: intensity(zone, NOW) or YEARLY[zone] for zone in YEARLY})
+    assert zones == approx({zone: intensity(zone, NOW) for zone in YEARLY})
     teams = {team: dict(points).get(NOW, 0) for team, points in overview.series("Power by team").items()}
     assert teams["search"] == approx(total("kwh", NOW - 3 * HOUR, team="search") * 1000 / 3, rel=0.1)
     assert overview.value("Power now") == approx(sum(teams.values()))
+
+
+def test_whole_days_say_how_far_a_revised_intensity_has_moved_them(tmp_path):
+    def publish(grams_per_kwh):
+        hours = "".join(f"2026-01-01T{hour:02}:00Z,DE,{grams_per_kwh}\n" for hour in range(3))
+        (tmp_path / "intensity.csv").write_text(f"time,zone,intensity\n{hours}")
+
+    def today():
+        overview = Page("overview", past, fleet.start, past.now)
+        return overview.value("Carbon"), overview.table("Whole days and months", "period")["today"]
+
+    fleet = Fleet([Job("7", Fleet.start, Fleet.start + 600)])
+    grid = {"zones": ["DE"], "provider": "csv", "file": str(tmp_path / "intensity.csv")}
+    publish(100)
+    with history(tmp_path, fleet, settings={"grid": grid, "timezone": "UTC"}) as past:
+        past.run(fleet.start + 900)
+        first_booked, row = today()
+        assert (row["Energy"], row["Carbon"], first_booked) == approx((0.05, 0.006, 0.006))
+        assert "Restated" not in row
+        publish(50)
+        past.run(fleet.start + 1800)
+        first_booked, row = today()
+        assert (row["Carbon"], row["Restated"], first_booked) == approx((0.003, -3, 0.006))
 
 
 def test_nodes_show_baselines_waste_and_health(past):

@@ -3,12 +3,15 @@
 import re
 
 import pytest
+import requests
 import yaml
 from pytest import approx
 
 from tests.dashboards.grafana import booked
 from tests.support.history import HOUR, START, Fleet, Job, history
 from tests.support.history_fleet import _key
+from tests.support.programs import free_port, need, running, wait_for
+from tests.support.prometheus import Prometheus
 from wattledger.stack import rules
 
 END = START + HOUR
@@ -145,6 +148,31 @@ def test_live_panels_show_watts_and_grams_a_second(past):
     assert past.by("grid_zone", "zone:wattledger_intensity_grams_per_kwh:avg", at) == approx(
         {"DE": 100, "FR": 100}
     )
+
+
+@pytest.mark.slow
+def test_victoria_metrics_gives_each_rule_the_same_result(past, tmp_path):
+    """Most of these jobs have no `cluster`, where its `label_replace` differs from Prometheus's."""
+    at, address = START + 600, f"127.0.0.1:{free_port()}"
+    flags = f"-httpListenAddr={address}", f"-storageDataPath={tmp_path}/vm", "-retentionPeriod=1200"
+    store = Prometheus(f"http://{address}")
+
+    def result(server, promql):
+        return {frozenset((labels | {"__name__": ""}).items()): v for labels, v in server.query(promql, at)}
+
+    def all_stored():
+        requests.get(f"{store.url}/internal/force_flush", timeout=30)
+        return len(store.query('{__name__=~".+"}', at)) == len(stored)
+
+    with running(need("victoria-metrics"), *flags, "-search.disableCache", log=tmp_path / "vm.log"):
+        wait_for(lambda: requests.get(f"{store.url}/health", timeout=30).ok)
+        stored = past.query_range('{__name__=~".+"}', at - 120, at, 60)
+        store.write(stored)
+        wait_for(all_stored)
+        for rule in yaml.safe_load(rules.render())["groups"][0]["rules"]:
+            # The two take a `rate` differently while a job starts.
+            if "rate(" not in rule["expr"]:
+                assert result(store, rule["expr"]) == approx(result(past, rule["expr"])), rule["record"]
 
 
 def test_a_finished_job_leaves_no_series_behind(past):

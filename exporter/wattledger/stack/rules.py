@@ -54,7 +54,7 @@ def _readings(recent: str) -> Iterator[_Rule]:
     """The nodes' counters, which only one rule reads, since that is much of the cost."""
     target = "cluster, node, target_job, target_instance"
     duplicates = _scraped("wattledger_ledger_duplicate_exporter_info", target, recent)
-    renamed = _relabel(duplicates, ("job", "target_job"), ("instance", "target_instance"))
+    renamed = _relabel(duplicates, _copy("job", "target_job"), _copy("instance", "target_instance"))
     yield _Rule(
         "wattledger:duplicate",
         _call("max by (cluster, node, job, instance) ", renamed),
@@ -99,7 +99,9 @@ def _factors(recent: str) -> Iterator[_Rule]:
     )
     yield _Rule(
         "wattledger:intensity",
-        _call(f"max by ({PLACE}, basis) ", _relabel(_set(in_force, "basis", "yearly"), ("basis", "origin"))),
+        _call(
+            f"max by ({PLACE}, basis) ", _relabel(_set(in_force, "basis", "yearly"), _copy("basis", "origin"))
+        ),
         "Each node's intensity now: the zone's live one, or else the node's default. The last live value "
         "stands in for a collector that is away, but not for one that has withdrawn it.",
     )
@@ -272,14 +274,21 @@ def _scraped(metric: str, labels: str, window: str = "") -> str:
 
 def _own(promql: str, labels: str) -> str:
     """Takes back the exporter's labels, where the scrape added its own of the same names."""
-    return _relabel(promql, *((label, f"exported_{label}") for label in labels.split(", ")))
+    names = labels.split(", ")
+    # VictoriaMetrics leaves an empty `cluster` behind, which would not match an absent one.
+    tidy = ['"cluster", "", "cluster", ""'] * ("cluster" in names)
+    return _relabel(promql, *(_copy(name, f"exported_{name}") for name in names), *tidy)
 
 
-def _relabel(promql: str, *pairs: tuple[str, str]) -> str:
-    """Sets each pair's first label to the value of its second, where that is present."""
-    steps = [f'"{label}", "$1", "{source}", "(.+)")' for label, source in pairs]
-    lines = [", ".join(steps[at : at + 2]) for at in range(0, len(steps), 2)]
-    calls = fill("label_replace( " * len(pairs), 90).replace(" ", "")
+def _copy(label: str, source: str) -> str:
+    """A step that sets `label` to the value of `source`, where that is present."""
+    return f'"{label}", "$1", "{source}", "(.+)"'
+
+
+def _relabel(promql: str, *steps: str) -> str:
+    """Each step is the last four arguments of a `label_replace`."""
+    lines = ["), ".join(steps[at : at + 2]) + ")" for at in range(0, len(steps), 2)]
+    calls = fill("label_replace( " * len(steps), 90).replace(" ", "")
     return f"{calls}\n" + indent(",\n".join([promql, *lines]), "  ")
 
 
