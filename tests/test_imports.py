@@ -6,7 +6,7 @@ from tests.support.programs import ROOT
 
 PACKAGE = ROOT / "exporter/wattledger"
 PROGRAMS = {"node", "collector", "measure", "report", "stack"}
-PARTS = {"meters", "jobs", "grid", "accounting", "serve"}
+PARTS = {"meters", "jobs", "grid", "accounting", "ledger", "serve"}
 
 
 def layer(name):
@@ -41,7 +41,7 @@ def test_imports_point_one_way_and_neither_parts_nor_programs_import_each_other(
 def test_run_and_monitor_load_neither_the_schedulers_nor_yaml():
     code = (
         "import sys, wattledger.measure.run; from wattledger import Monitor;"
-        "print({'wattledger.jobs', 'yaml', 'rich', 'sqlite3'} & sys.modules.keys())"
+        "print({'wattledger.jobs', 'yaml', 'rich', 'sqlite3', 'sqlalchemy'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
@@ -50,6 +50,11 @@ def test_the_node_and_the_help_load_no_heavy_library():
     code = (
         "import sys, wattledger.node.program, wattledger.cli as cli;"
         "cli.main(['--help'], standalone_mode=False);"
-        "print({'requests', 'rich', 'grpc', 'psutil', 'bcrypt', 'dateutil'} & sys.modules.keys())"
+        "print({'requests', 'rich', 'grpc', 'psutil', 'bcrypt', 'dateutil', 'sqlalchemy'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("set()\n")
+
+
+def test_a_report_from_a_collector_loads_no_database_library():
+    code = "import sys, wattledger.report.program; print({'sqlalchemy'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wattledger.totals.coverage import SLOT_SECONDS
+from wattledger.ledger.slots import SLOT_SECONDS
 from wattledger.periods import HOUR, period_at
 
 

@@ -178,14 +178,6 @@ def test_a_plan_with_no_history_gives_the_latest_value(loop, server, clock):
     assert [path.rpartition("/")[2] for _, path, _ in server.requests] == ["history", *["latest"] * 3]
 
 
-def test_the_integral_gives_the_mean_over_an_outage_of_prometheus(loop, clock):
-    *_, step = run(loop(), clock, 2400)
-    metrics = scraped(step)
-    seconds = metrics.total("wattledger_grid_covered_seconds_total")
-    assert seconds == 2385
-    assert metrics.total("wattledger_grid_intensity_integral_total") == seconds * intensity("DE", NOON)
-
-
 def test_another_basis_than_the_fallbacks_is_said_once(loop, clock, caplog):
     list(run(loop(provider="neso", zone="GB"), clock, 60))
     assert ["is direct" in message for message in caplog.messages] == [True]

@@ -7,22 +7,22 @@ from tests.support.budgeting import recording_server
 from tests.support.certificates import issue
 from tests.support.programs import free_port
 from wattledger.config import load_config
-from wattledger.config.prometheus import BasicAuthConfig, PrometheusConfig
+from wattledger.config.servers import BasicAuthConfig, PrometheusConfig
 from wattledger.errors import UserError
-from wattledger.totals.client import Prometheus
+from wattledger.ledger.prometheus import replicas
 
 ONE = b'{"status":"success","data":{"resultType":"vector","result":[{"metric":{"a":"b"},"value":[5,"1.5"]}]}}'
 
 
 def ask(url, **settings):
-    return Prometheus(PrometheusConfig(url=url, **settings)).values("up", 5)
+    return replicas(PrometheusConfig(url=url, **settings))[0].values("up", 5)
 
 
 def test_a_token_is_read_anew_for_each_request_and_sent_with_the_tenant(tmp_path):
     token = tmp_path / "token"
     token.write_bytes(b"\xef\xbb\xbffirst\r\n")
     with recording_server(reply=ONE) as (url, posts):
-        client = Prometheus(PrometheusConfig(url=f"{url}/prometheus/", token_file=str(token), tenant="lab"))
+        [client] = replicas(PrometheusConfig(url=f"{url}/prometheus/", token_file=str(token), tenant="lab"))
         assert client.values("up", 5) == [({"a": "b"}, 1.5)]
         token.write_text("second")
         client.values("up", 5)
@@ -48,7 +48,7 @@ def test_basic_auth_over_tls_with_a_private_authority(tmp_path):
 @pytest.mark.parametrize(
     ("status", "reply", "reason"),
     [
-        (401, b"no org id", "refused us .HTTP 401.. Check token_file, basic_auth and tenant"),
+        (401, b"no org id", "refused us .HTTP 401.. Check the credentials in the config's `prometheus`"),
         (200, b"<html>Grafana</html>", "did not answer as Prometheus does"),
         (307, b"", "did not answer as Prometheus does .HTTP 307"),
         (422, b'{"status":"error","error":"too many samples"}', "could not answer.*too many samples"),

@@ -1,22 +1,28 @@
-"""`wattledger report` against the shipped rules on a real Prometheus."""
+"""`wattledger report` against a real collector and a real Prometheus, and against Prometheus alone."""
 
+import contextlib
 import csv
 import io
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 from pytest import approx
 from rich.console import Console
 
-from tests.support.budgeting import keeper
-from tests.support.history import DAY, HOUR, START, Fleet, Job, history
+from tests.support.collector import collector
+from tests.support.history import DAY, HOUR, START, Fleet, Job, scraped
+from tests.support.keeper import Keeper
+from tests.support.programs import free_port
 from wattledger.cli import main
 
 ODD = '=cmd|"x" \\ .*} [bold]\x1b[2J'
 T0 = START + HOUR
-WHOLE = "--from", T0, "--to", START + 4 * HOUR
+END = START + 4 * HOUR
+WHOLE = "--from", T0, "--to", END
+BUDGETS = [{"team": "physics", "period": "day", "limit": "2 kg"}, {"period": "day", "limit": "9 kWh"}]
 
 
 class PricedFleet(Fleet):
@@ -25,8 +31,35 @@ class PricedFleet(Fleet):
         yield "wattledger_price_per_kwh", {"cluster": place[0], "node": place[1], "currency": "EUR"}, 0.25
 
 
+def nowhere():
+    return f"127.0.0.1:{free_port()}"
+
+
+@contextlib.contextmanager
+def site(directory, fleet, end):
+    """A Prometheus that has scraped the fleet and a collector until `end`, and that collector."""
+    with scraped(directory, fleet) as server:
+        server.run(end)
+        settings = {"prometheus": {"url": server.url}, "budgets": BUDGETS}
+        with Keeper(directory / "state", **settings) as keeper:
+            samples = keeper.poll(end).samples
+        server.write((s.labels | {"__name__": s.name}, [(end - 30, s.value)]) for s in samples)
+        with collector(directory, settings) as (_, url):
+            yield SimpleNamespace(server=server, fleet=fleet, url=url, flags=[f"--collector.url={url}"])
+
+
+def without_collector(found):
+    flags = [f"--collector.url={nowhere()}", f"--prometheus.url={found.server.url}"]
+    return SimpleNamespace(server=found.server, fleet=found.fleet, flags=flags)
+
+
+@pytest.fixture(scope="module", params=["collector", "scratch ledger"])
+def past(request, campus):
+    return campus if request.param == "collector" else without_collector(campus)
+
+
 @pytest.fixture(scope="module")
-def past(tmp_path_factory):
+def campus(tmp_path_factory):
     jobs = [
         Job("old", START - DAY, T0, team="bio", job_name="week-long"),
         Job("10", T0, T0 + 2 * HOUR, job_name="serial", idle_share=0.5),
@@ -39,18 +72,12 @@ def past(tmp_path_factory):
         *(Job("14", T0, T0 + 600, cluster=cluster) for cluster in ("east", "west")),
     ]
     fleet = PricedFleet(jobs, scrape_seconds=300, modelled_nodes=frozenset({"vm"}))
-    directory = tmp_path_factory.mktemp("report")
-    with history(directory, fleet, interval=300) as past:
-        past.run(START + 4 * HOUR)
-        budgets = [{"team": "physics", "period": "day", "limit": "2 kg"}, {"period": "day", "limit": "9 kWh"}]
-        with keeper(directory, past.url, budgets) as kept:
-            samples = kept.poll(past.now).samples
-        past.write((s.labels | {"__name__": s.name}, [(past.now - 30, s.value)]) for s in samples)
-        yield past
+    with site(tmp_path_factory.mktemp("report"), fleet, END) as found:
+        yield found
 
 
 def report(past, *flags, status=0):
-    result = CliRunner().invoke(main, ["report", f"--prometheus.url={past.url}", *map(str, flags)])
+    result = CliRunner().invoke(main, ["report", *past.flags, *map(str, flags)])
     assert result.exit_code == status, result.exception or result.output
     return result
 
@@ -65,13 +92,13 @@ def words(result):
 
 @pytest.mark.parametrize("by", ["team", "user", "job_name", "job", "team,user"])
 def test_every_grouping_gives_the_true_figures_and_the_same_total(past, by):
-    found = data(past, "--by", by, "--from", T0 - 300, "--to", past.now)
+    found = data(past, "--by", by, "--from", T0, "--to", END)
     assert not found["partial"]
-    assert found["total"]["kwh"] == approx(past.fleet.kwh(T0 - 301))
+    assert found["total"]["kwh"] == approx(past.fleet.kwh(T0))
     for row in found["rows"]:
         labels = {key: value for key, value in row.items() if hasattr(past.fleet.jobs[0], key)}
         labels.pop("idle_share")
-        kwh, grams = past.fleet.kwh(T0 - 301, **labels), past.fleet.grams(T0 - 301, **labels)
+        kwh, grams = past.fleet.kwh(T0, **labels), past.fleet.grams(T0, **labels)
         assert (row["kwh"], row["grams"], row["cost"]) == approx((kwh, grams, kwh * 1.2 * 0.25))
 
 
@@ -79,32 +106,29 @@ def test_the_table_has_shares_cost_and_budget_use(past):
     lines = words(report(past, *WHOLE))
     assert lines[0] == ["2026-01-01 01:00 to 2026-01-01 04:00 UTC"]
     assert lines[2] == ["Team", "Energy", "Carbon", "Cost", "Idle", "Modelled", "Budget"]
-    assert lines[4] == ["physics", "1.25 kWh", "600 g", "0.38 EUR", "35%", "0%", "30% (partial)"]
+    assert lines[4] == ["physics", "1.25 kWh", "600 g", "0.38 EUR", "35%", "0%", "30%"]
     assert lines[5] == ["vision", "200 Wh", "96.1 g", "0.0601 EUR", "25%", "33%"]
-    assert ["team physics per day", "600 g", "2.00 kg", "30% (partial)"] in [line[:4] for line in lines]
-    assert "The total includes 2 smaller rows" in report(past, *WHOLE, "--top=1").stdout
+    assert ["team physics per day", "600 g", "2.00 kg", "30%"] in [line[:4] for line in lines]
+    assert "The total includes 1 smaller rows" in report(past, *WHOLE, "--top=1").stdout
 
 
 def test_the_configs_price_and_time_zone_apply(past, tmp_path):
     (tmp_path / "c.yml").write_text("timezone: Asia/Tokyo\nprice: {per_kwh: 30, currency: JPY}")
-    found = data(past, "--config.file", tmp_path / "c.yml", "--from", "2026-01-01 10:00", "--to", past.now)
+    found = data(past, "--config.file", tmp_path / "c.yml", "--from", "2026-01-01 10:00", "--to", END)
     assert (found["from"], found["currency"]) == ("2026-01-01T10:00:00+09:00", "JPY")
-    assert found["total"]["cost"] == approx(past.fleet.kwh(T0 - 1) * 1.2 * 30)
+    assert found["total"]["cost"] == approx(past.fleet.kwh(T0) * 1.2 * 30)
 
 
 def test_a_period_that_reaches_past_the_data_is_partial_in_every_format(past):
-    found = data(past, "--period=2026-01")
+    found = data(past, "--from=2025-12-31", "--to=2026-01")
     assert found["partial"]
-    assert [(hole["from"][5:16], hole["to"][5:16]) for hole in found["missing"]] == [
-        ("01-01T00:00", "01-01T00:04"),
-        ("01-01T04:00", "02-01T00:00"),
-    ]
+    assert [hole["to"][5:16] for hole in found["missing"]] == ["12-31T23:54", "02-01T00:00"]
+    assert found["missing"][1]["from"][11:19] in ("03:59:59", "04:00:00")
     assert words(report(past, "--period=2026-01"))[0][0].endswith("(partial)")
     sheet = report(past, "--period=2026-01", "--format=csv")
     assert {row["partial"] for row in csv.DictReader(io.StringIO(sheet.stdout))} == {"true"}
-    assert "Partial: Prometheus holds no totals" in sheet.stderr
-    assert "7.22 kWh of unknown date is left out" in sheet.stderr
-    nothing = data(past, "--period=2025")
+    assert "Partial: the ledger lacks readings" in sheet.stderr
+    nothing = data(past, "--period=2024")
     assert (nothing["partial"], nothing["total"]["kwh"], nothing["rows"]) == (True, None, [])
 
 
@@ -129,7 +153,7 @@ def test_a_jobs_footprint_covers_its_whole_life(past, wanted, kwh, seconds, task
     found = data(past, "--job", wanted, "--period=2026")
     assert (found["job_id"], found["tasks"]) == (wanted, tasks)
     assert (found["kwh"], found["grams"], found["idle_share"]) == approx((kwh, kwh * 480, 0.25))
-    assert found["seconds"] == approx(seconds, abs=300)  # A start is known to within a scrape.
+    assert found["seconds"] == seconds
 
 
 @pytest.mark.parametrize(("wanted", "kwh"), [("10", 0.6), ("serial", 0.6), ("12", 0.2)])
@@ -140,8 +164,7 @@ def test_a_period_finds_a_job_and_does_not_cut_it_short(past, wanted, kwh):
 def test_a_period_tells_apart_two_runs_under_one_id(tmp_path):
     later = Job("1", T0, T0 + 1200, user="ann", job_name="other"), Job("1_0", T0, T0 + 1200, user="bob")
     jobs = [Job("1", START + 600, START + 1200, user="ann"), *later]
-    with history(tmp_path, Fleet(jobs, scrape_seconds=300), interval=300) as past:
-        past.run(T0 + 1800)
+    with site(tmp_path, Fleet(jobs, scrape_seconds=300), T0 + 1800) as past:
         found = data(past, "--job=1", "--from", START, "--to", START + 1800)
     assert (found["tasks"], found["kwh"]) == (1, approx(0.05))
 
@@ -173,55 +196,64 @@ def test_a_job_search_with_only_an_end_asks_for_the_start(past):
 def test_lost_readings_are_named_and_only_their_rows_are_partial(tmp_path):
     jobs = [Job(name, START + 200, T0, team=name, nodes=(name,)) for name in "ab"]
     fleet = Fleet(jobs, scrape_seconds=300, gaps={"a": (START + 1200, "wrap", 600)})
-    with history(tmp_path, fleet, interval=300) as past:
-        past.run(START + 1800)
-        found = data(past, "--from", START + 600, "--to", past.now)
+    with site(tmp_path, fleet, START + 1800) as past:
+        found = data(past, "--from", START + 600, "--to", START + 1800)
         a, b = (data(past, "--job", name, "--period=2026")["notes"] for name in "ab")
     assert {row["team"]: row["partial"] for row in found["rows"]} == {"a": True, "b": False}
-    assert "lost readings" in found["notes"][0]
-    assert (a, b) == (["Partial: an exporter lost 10.0 min of readings while it had job a."], [])
+    assert "lost 10.0 min of readings on a" in found["notes"][0]
+    assert (a, b) == (
+        ["Partial: an exporter lost 10.0 min of readings on a, so its jobs show too little."],
+        [],
+    )
 
 
 def test_the_configs_price_takes_the_pue_of_nodes_that_have_gone(tmp_path):
     (tmp_path / "c.yml").write_text("price: {per_kwh: 2}")
     fleet = Fleet([Job("1", T0, T0 + 600)], scrape_seconds=1800, reachable=lambda node, at: at < T0 + HOUR)
-    with history(tmp_path, fleet, interval=1800) as past:
-        past.run(START + 5 * HOUR)
-        found = data(past, "--config.file", tmp_path / "c.yml", "--from", START, "--to", past.now)
+    with site(tmp_path, fleet, END) as past:
+        found = data(past, "--config.file", tmp_path / "c.yml", "--from", START, "--to", END)
     assert found["total"]["cost"] == approx(fleet.kwh() * 1.2 * 2)
 
 
-def test_a_budget_that_has_been_removed_is_not_shown(past):
+def test_a_budget_that_has_been_removed_is_not_shown(campus):
+    past = without_collector(campus)
     removed = {"__name__": "wattledger_budget_limit_kwh", "budget": "removed", "period": "day"}
-    past.write([(removed, [(past.now - 120, 5), (past.now - 60, None)])])
+    past.server.write([(removed, [(END - 120, 5), (END - 60, None)])])
     names = {budget["budget"] for budget in data(past, *WHOLE)["budgets"]}
     assert names == {"team physics per day", "site per day (energy)"}
 
 
-@pytest.mark.slow
-def test_reopened_books_and_retention_count_nothing_twice(tmp_path):
-    fleet = Fleet([Job("1", START + 200, START + DAY)], scrape_seconds=300)
-    with history(tmp_path, fleet, interval=300, memory=2 * HOUR) as past:
-        past.run(START + 2 * HOUR)
-        past.outage(START + 5 * HOUR)
-        past.run(START + 6 * HOUR)
-        assert data(past, "--job=1", "--period=2026")["kwh"] == approx(fleet.kwh(end=past.now - 1))
-        past.forget(before=START + HOUR)
-        found = data(past, "--from", START, "--to", past.now)
-    assert len(found["missing"]) == 2
-    assert found["total"]["kwh"] == approx(0.3 * (2 - 5 / 60))
+@pytest.mark.parametrize("hours", [10, 72])
+def test_periods_that_meet_in_a_long_outage_are_each_right_with_no_collector(tmp_path, hours):
+    jobs = [Job("1", START + 200, START + 9 * DAY), Job("2", START + 200, START + HOUR, gpu_watts=900)]
+    fleet, middle = Fleet(jobs, scrape_seconds=300), START + hours * HOUR // 2
+    with scraped(tmp_path, fleet) as server:
+        server.run(START + 2 * HOUR)
+        server.outage(START + hours * HOUR)
+        server.run(server.now + HOUR)
+        past = without_collector(SimpleNamespace(server=server, fleet=fleet))
+        for start, end in (START, middle), (middle, server.now - 300):
+            found = data(past, "--from", start, "--to", end)
+            assert (found["total"]["kwh"], found["partial"]) == (approx(fleet.kwh(start, end)), False)
 
 
-@pytest.mark.slow
-def test_periods_that_meet_in_a_long_outage_add_up(tmp_path):
-    fleet = Fleet([Job("1", START + 200, START + DAY)], scrape_seconds=300)
-    with history(tmp_path, fleet, interval=300, memory=15 * DAY) as past:
-        past.run(START + 2 * HOUR)
-        past.outage(START + 12 * HOUR)
-        past.run(START + 13 * HOUR)
-        first = data(past, "--from", START, "--to", START + 10 * HOUR)
-        second = data(past, "--from", START + 10 * HOUR, "--to", past.now)
-    assert first["total"]["kwh"] + second["total"]["kwh"] == approx(fleet.kwh(end=past.now - 1))
+def test_a_prometheus_that_is_named_is_not_answered_for_by_a_collector_that_reads_another(campus, tmp_path):
+    (tmp_path / "c.yml").write_text(f"collector: {{url: '{campus.url}'}}")
+    with scraped(tmp_path, Fleet([Job("1", T0, T0 + 600, team="elsewhere")], T0)) as other:
+        other.run(T0 + 900)
+        for url, team in (
+            (other.url, "elsewhere"),
+            (campus.server.url.replace("127.0.0.1", "localhost"), "physics"),
+        ):
+            asking = SimpleNamespace(flags=[f"--config.file={tmp_path}/c.yml", f"--prometheus.url={url}"])
+            assert data(asking, *WHOLE)["rows"][0]["team"] == team
+
+
+def test_with_nothing_in_reach_the_flags_are_named():
+    only_collector = SimpleNamespace(flags=[f"--collector.url={nowhere()}"])
+    assert "--collector.url" in report(only_collector, status=1).stderr
+    both = SimpleNamespace(flags=[*only_collector.flags, f"--prometheus.url={nowhere()}"])
+    assert "--prometheus.url" in report(both, status=1).stderr
 
 
 def test_a_narrow_terminal_loses_columns_and_keeps_names_whole(past, monkeypatch):

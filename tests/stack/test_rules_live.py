@@ -1,23 +1,26 @@
-"""The rules in real time: two Prometheus replicas, one of them killed, and VictoriaMetrics with vmalert.
+"""Ledger and rules in real time: two Prometheus replicas, one killed, and VictoriaMetrics with vmalert.
 
 Both replicas scrape two clusters whose nodes and jobs have the same names, and write to VictoriaMetrics.
+The collector that they scrape reads VictoriaMetrics, and another reads the two replicas.
 """
 
 import contextlib
+import itertools
 import random
 import subprocess
 import threading
 import time
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import requests
 from pytest import approx
 
-from tests.support.history import HOUR, Fleet, Job
+from tests.support.collector import collector
+from tests.support.history import Fleet, Job
 from tests.support.programs import ROOT, free_port, need, running, wait_for
 from tests.support.prometheus import Prometheus, prometheus
-from wattledger.booked import booked
 from wattledger.stack import rules
 
 pytestmark = pytest.mark.slow
@@ -64,8 +67,7 @@ def exporters(fleet):
 
 @contextlib.contextmanager
 def victoria_metrics(directory):
-    """VictoriaMetrics can hide a new series for over ten seconds, so vmalert must not be quicker."""
-    (directory / "vmalert.yml").write_text(rules.render(interval_seconds=20))
+    (directory / "vmalert.yml").write_text(rules.render(interval_seconds=3))
     address = f"127.0.0.1:{free_port()}"
     url = f"http://{address}"
     store = f"-httpListenAddr={address}", f"-storageDataPath={directory}/vm", "-search.latencyOffset=1s"
@@ -83,7 +85,7 @@ def victoria_metrics(directory):
             yield Prometheus(url)
 
 
-def replica_config(name, address, rule_file, store):
+def replica_config(name, address, rule_file, store, collector_port):
     targets = [
         {
             "targets": [address],
@@ -92,6 +94,7 @@ def replica_config(name, address, rule_file, store):
         for cluster in CLUSTERS
         for node in (*NODES, "dataflow/eu")
     ]
+    targets.append({"targets": [f"127.0.0.1:{collector_port}"]})
     only_scraped = {"source_labels": ["__name__"], "regex": ".*wattledger.*:.*", "action": "drop"}
     return {
         "global": {"scrape_interval": "2s", "external_labels": {"replica": name}},
@@ -112,39 +115,68 @@ def site(tmp_path_factory):
         fleet = Fleet(list(short_jobs(start)), start=0, scrape_seconds=1, modelled_nodes={"n1"})
         address = stack.enter_context(exporters(fleet))
 
-        def replica(name):
-            return prometheus(directory / name, replica_config(name, address, rule_file, store))
+        ports, collector_port = {"steady": free_port(), "killed": free_port()}, free_port()
 
+        def replica(name):
+            config = replica_config(name, address, rule_file, store, collector_port)
+            return prometheus(directory / name, config, port=ports[name])
+
+        def ledger(name, urls, port=None):
+            (directory / name).mkdir()
+            return stack.enter_context(
+                collector(directory / name, {"prometheus": {"url": urls}}, port, interval=2)
+            )[1]
+
+        ledgers = {
+            "victoria": ledger("of-victoria", store.url, collector_port),
+            "replicas": ledger("of-replicas", [f"127.0.0.1:{port}" for port in ports.values()]),
+        }
         steady = stack.enter_context(replica("steady"))
         with replica("killed") as killed:
-            wait_for(lambda: killed.total("team:wattledger_energy_kwh:total") > 0)
+            wait_for(lambda: killed.total("job:wattledger_energy_kwh:total") > 0)
             killed.process.kill()
         wait_for(lambda: time.time() > start + RUN_SECONDS)
-        yield fleet, {"steady": steady, "killed": stack.enter_context(replica("killed")), "victoria": store}
+        stores = {"steady": steady, "killed": stack.enter_context(replica("killed")), "victoria": store}
+        yield fleet, stores, ledgers
         assert "error" not in (directory / "vmalert.log").read_text()
+
+
+def eventually(probe, expected):
+    with contextlib.suppress(AssertionError):
+        wait_for(lambda: probe() == expected, 150, 1)
+    assert probe() == expected
 
 
 @pytest.mark.parametrize("name", ["steady", "killed", "victoria"])
 def test_every_store_reaches_each_jobs_true_figures(site, name):
-    fleet, stores = site
+    fleet, stores, _ = site
     store = stores[name]
-    wait_for(lambda: store.total("job:wattledger_carbon_grams:total") >= fleet.grams() * (1 - 1e-9), 300, 1)
-    wait_for(lambda: store.total("job:wattledger_energy_kwh:total") >= fleet.kwh() * (1 - 1e-9), 60, 1)
-    for cluster in CLUSTERS:
+    for cluster, (unit, truth) in itertools.product(
+        CLUSTERS, [("energy_kwh", fleet.kwh), ("carbon_grams", fleet.grams)]
+    ):
         ids = [job.job_id for job in fleet.jobs if job.cluster == cluster]
-        assert store.by("job_id", f'job:wattledger_energy_kwh:total{{cluster="{cluster}"}}') == approx(
-            {job_id: fleet.kwh(cluster=cluster, job_id=job_id) for job_id in ids}
+        eventually(
+            partial(store.by, "job_id", f'job:wattledger_{unit}:total{{cluster="{cluster}"}}'),
+            approx({job_id: truth(cluster=cluster, job_id=job_id) for job_id in ids}),
         )
-    teams = {job.team for job in fleet.jobs}
-    assert store.by("team", "team:wattledger_energy_kwh:total") == approx(
-        {t: fleet.kwh(team=t) for t in teams}
-    )
-    for book in "job", "group":
-        accounts = store.by("account", booked(book, "kwh|idle_kwh|grams|opening_kwh", HOUR))
-        assert accounts == approx({"kwh": fleet.kwh(), "idle_kwh": fleet.kwh() / 4, "grams": fleet.grams()})
-    assert store.total(booked("group", "modelled_kwh", HOUR, 'team="data"')) == approx(fleet.kwh(team="data"))
+    teams = {job.team: fleet.kwh(team=job.team) for job in fleet.jobs}
+    eventually(partial(store.by, "team", "team:wattledger_energy_kwh:total"), approx(teams))
     if name != "victoria":
         assert not store.rule_errors()
+
+
+@pytest.mark.parametrize("name", ["victoria", "replicas"])
+def test_each_ledger_reaches_each_jobs_true_figures(site, name):
+    fleet, _, ledgers = site
+
+    def report():
+        found = requests.get(f"{ledgers[name]}/api/v1/usage?period=1h&by=job", timeout=60).json()
+        return {(row["cluster"], row["job_id"]): row["grams"] for row in found["rows"]}
+
+    jobs = {
+        (job.cluster, job.job_id): fleet.grams(cluster=job.cluster, job_id=job.job_id) for job in fleet.jobs
+    }
+    eventually(report, approx(jobs))
 
 
 def test_vmalert_accepts_every_rule_file():

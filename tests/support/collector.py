@@ -50,7 +50,7 @@ def scraped(step):
 
 
 @contextlib.contextmanager
-def collector(directory, settings, port=None):
+def collector(directory, settings, port=None, interval=0.2):
     """Gives the process and its URL, with collector.yml and collector.log in `directory`."""
     config, log, address = (
         directory / "collector.yml",
@@ -60,7 +60,7 @@ def collector(directory, settings, port=None):
     config.write_text(yaml.safe_dump(_with_no_prometheus(settings)))
     flags = "--config.file", config, "--state-dir", directory / "state", "--web.listen-address", address
     with running(
-        sys.executable, "-m", "wattledger", "collector", *flags, "--interval", 0.2, log=log
+        sys.executable, "-m", "wattledger", "collector", *flags, "--interval", interval, log=log
     ) as process:
 
         def ready():

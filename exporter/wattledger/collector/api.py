@@ -46,7 +46,8 @@ class Api:
         except LedgerError as error:
             return _error(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
         except UserError as error:
-            return _error(HTTPStatus.BAD_REQUEST, str(error))
+            # The parameters are `report`'s flags, without their dashes.
+            return _error(HTTPStatus.BAD_REQUEST, re.sub(r"^--", "", str(error)))
         finally:
             self._turns.release()
 

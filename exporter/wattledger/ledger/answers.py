@@ -27,6 +27,7 @@ _GAP_NOTES = {
     audit.MISSED: "jobs on {nodes} were never scraped. Their energy is in the total as _unattributed.",
     audit.LOST: "an exporter lost {duration} of readings on {nodes}, so its jobs show too little.",
     audit.SILENT: "{nodes} cannot be scraped, so the jobs there lack their latest use.",
+    audit.GONE: "{nodes} went while Prometheus was away, so the jobs there may lack their last use.",
     audit.UNPOLLED: "the latest Dataflow minutes of {nodes} have not been read.",
     audit.EXPIRED: "Google no longer held {duration} of Dataflow's minutes when they were asked for.",
 }

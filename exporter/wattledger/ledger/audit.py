@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import delete
 
 from wattledger.ledger import rows, schema
 from wattledger.ledger.coverage import LATE_SECONDS
 from wattledger.ledger.exporters import Exporter, Unattributed
 from wattledger.ledger.journal import UNATTRIBUTED, Energy, Journal
-from wattledger.ledger.schema import ExporterRow, Gap
+from wattledger.ledger.schema import Gap
 from wattledger.ledger.scrapes import Target
 from wattledger.periods import DAY
 from wattledger.records import JobName, Place
@@ -18,10 +18,11 @@ from wattledger.records import JobName, Place
 MISSED = "missed"  # Jobs were never scraped.
 LOST = "lost"  # An exporter lost readings.
 SILENT = "silent"  # A node does not answer now.
+GONE = "gone"  # A node was gone when Prometheus came back.
 UNPOLLED = "unpolled"  # Dataflow's minutes are overdue.
 EXPIRED = "expired"  # Google had deleted Dataflow's minutes.
 
-_HELD_SECONDS = 600
+HELD_SECONDS = 600
 """A node holds a finished job for this long, so only a longer pause between scrapes can miss one."""
 _NAMING_SECONDS = 60
 """A new job's energy is on the devices' counters a little before the job has counters of its own."""
@@ -52,7 +53,7 @@ class Audit:
         elif self._new_times:
             start, end = max(pairwise([self._since, *self._new_times]), key=lambda pair: pair[1] - pair[0])
             least = _LEAST_JOULES
-            if end - start < _HELD_SECONDS:
+            if end - start < HELD_SECONDS:
                 start, end = self._since, self._new_times[-1]
                 least += device_joules / (end - start) * _NAMING_SECONDS
             if exporter.shortfall_joules > least:
@@ -130,32 +131,3 @@ class Audit:
             rows.store(journal.connection, schema.gaps, [gap])
         else:
             journal.connection.execute(delete(schema.gaps).where(schema.gaps.c.id == gap.id))
-
-
-def note_silent_nodes(connection: Connection, down: set[tuple[str, str]], now: float) -> None:
-    """`down` has the job and instance of each target that fails. Its running jobs lack their latest use."""
-    connection.execute(delete(schema.gaps).where(schema.gaps.c.reason == SILENT))
-    if not down:
-        return
-    table, epochs, runs, groups = schema.exporters, schema.epochs.c, schema.runs.c, schema.groups.c
-    quiet = table.c.scrape_time.between(now - _TAKEN_BACK_WITHIN_SECONDS, now - LATE_SECONDS)
-    found = map(Exporter.of, rows.load(connection, table, ExporterRow, quiet, ~table.c.duplicate))
-    silent = {exporter.id: exporter for exporter in found if exporter.address[2:] in down}
-    if not silent:
-        return
-    # A run was last read no earlier than it was last scraped, which lets the index find it.
-    since = min(exporter.last_scrape for exporter in silent.values()) - LATE_SECONDS
-    running = select(epochs.epoch, epochs.node, epochs.run_id, epochs.exporter_id, epochs.scrape_time).where(
-        epochs.run_id == runs.id,
-        runs.group_id == groups.id,
-        runs.read_time >= since,
-        epochs.exporter_id.in_(silent),
-        ~epochs.ended,
-        groups.scheduler != "node",
-    )
-    gaps = [
-        Gap(f"{SILENT}/{epoch}/{node}", SILENT, scraped, now + LATE_SECONDS, node, run_id)
-        for epoch, node, run_id, exporter_id, scraped in connection.execute(running)
-        if scraped >= silent[exporter_id].last_scrape
-    ]
-    rows.store(connection, schema.gaps, gaps)

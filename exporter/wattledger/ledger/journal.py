@@ -105,11 +105,13 @@ class Journal:
 
     def tariff_id(self, cluster: str, tariff: Tariff, price: PriceConfig | None, source: str) -> int:
         price = self._price or price
-        money = (price.per_kwh, price.currency) if price else (None, "")
+        per_kwh, currency = (price.per_kwh, price.currency) if price else (None, "")
         factors = cluster, tariff.grid_zone, tariff.pue, tariff.grams_per_kwh, tariff.origin
-        if (key := (*factors, *money, source)) not in self._tariff_ids:
+        if (key := (*factors, per_kwh, currency, source)) not in self._tariff_ids:
             new_id = self._tariff_ids[key] = max(self._factors.tariffs, default=0) + 1
-            self._factors.tariffs[new_id] = TariffRow(new_id, *factors, *money, source, self._now, 0)
+            self._factors.tariffs[new_id] = TariffRow(
+                new_id, *factors, per_kwh, currency, source, self._now, 0
+            )
         return self._tariff_ids[key]
 
     def post(self, run_id: int, tariff_id: int, energy: Energy, counted: bool) -> None:

@@ -12,7 +12,7 @@ from sqlalchemy import func, select
 
 from wattledger.config.price import PriceConfig
 from wattledger.errors import UserError
-from wattledger.ledger import audit, booking, rows, schema, scrapes
+from wattledger.ledger import audit, booking, rows, schema, scrapes, silence
 from wattledger.ledger.coverage import Coverage, earliest
 from wattledger.ledger.database import Database
 from wattledger.ledger.journal import Journal
@@ -174,8 +174,10 @@ class Reader:
             coverage.uncounted_until = max(
                 coverage.uncounted_until, *(plan.old_rules_until for plan in plans)
             )
+            outages = silence.outages(sorted_scrapes, coverage.read_through)
             booking.book(journal, sorted_scrapes, self._tariff)
             journal.save()
+            silence.note_nodes_gone(connection, outages)
             for plan in plans:
                 if plan.source.url not in self.faults:
                     plan.advance(last)
@@ -194,7 +196,9 @@ class Reader:
                 if targets:  # It is scraping, so if no node was scraped lately, there is none to scrape.
                     coverage.read_through = now
                 coverage.store(connection)
-                audit.note_silent_nodes(connection, {target for target, up in targets.items() if not up}, now)
+                silence.note_failing_targets(
+                    connection, {target for target, up in targets.items() if not up}, now
+                )
 
     def _targets(self, plans: Sequence[_Plan]) -> dict[tuple[str, str], bool]:
         """By job and instance: whether any replica's last scrape succeeded."""

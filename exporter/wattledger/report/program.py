@@ -1,5 +1,6 @@
 """Asks the question that the flags describe, and prints the answer."""
 
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import closing
@@ -105,7 +106,9 @@ def _ask_collector(collector: Endpoint, kind: str, question: Parameters) -> dict
         raise _OtherServerError(
             f"{collector.url} did not answer as a collector with a ledger does (HTTP {status})."
         )
-    raise UserError(tables.printable(str(answer["error"])))
+    # The collector names the parameter at fault, and ours is a flag.
+    message = re.sub(r"^(from|to|period)\b", r"--\1", str(answer["error"]))
+    raise UserError(tables.printable(message))
 
 
 def _together(answers: list[dict[str, Any]]) -> dict[str, Any]:

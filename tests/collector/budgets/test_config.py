@@ -1,9 +1,9 @@
 import pytest
 
-from wattledger.collector.budgets.budget import MAX_QUERIED, read_budgets
 from wattledger.config import load_config
 from wattledger.config.budgets import parse_limit
 from wattledger.errors import UserError
+from wattledger.ledger.budget import MAX_QUERIED, read_budgets
 
 
 def budgets(tmp_path, *lines):

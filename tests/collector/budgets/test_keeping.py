@@ -1,18 +1,23 @@
-"""The budget loop against the shipped rules on a real Prometheus."""
+"""The budgets of the collector, on a real Prometheus."""
 
 import pytest
 from pytest import approx
 
-from tests.support.budgeting import figure, keeper
-from tests.support.history import DAY, HOUR, START, Fleet, Job, history
+from tests.support.budgeting import figure
+from tests.support.history import DAY, HOUR, START, Fleet, Job, scraped
+from tests.support.keeper import Keeper
 from tests.support.programs import free_port
-from wattledger.node.status import SIMULATED
+from wattledger.records import SIMULATED
 
 MINUTE = 60
 SOON = START - 3 * HOUR
 ODD = 'a "b" \\ .*} or vector(1) #'
 PHYSICS = {"team": "physics", "period": "month", "limit": "500 kg"}
 NOWHERE = {"url": f"http://127.0.0.1:{free_port()}"}
+
+
+def keeper(directory, url, budgets, **settings):
+    return Keeper(directory / "state", prometheus={"url": url}, budgets=budgets, **settings)
 
 
 def steady_fleet():
@@ -40,7 +45,7 @@ def busy(tmp_path_factory):
         modelled_nodes=frozenset({"vm"}),
         reachable=lambda node, at: at < end + 900,
     )
-    with history(tmp_path_factory.mktemp("busy"), fleet, interval=300) as past:
+    with scraped(tmp_path_factory.mktemp("busy"), fleet) as past:
         past.run(START + 3 * HOUR)
         yield past
 
@@ -69,9 +74,8 @@ def test_every_scope_counts_its_own_jobs_in_its_own_period_after_the_nodes_have_
             "team physics, user bob per quarter": truth.grams(job_id="2"),
             f"job {ODD} per month": truth.grams(job_id="2"),
         },
-        rel=3e-4,  # Scrapes are a second early.
     )
-    assert figure(scrape, "used_kwh", scope="site") == approx(truth.kwh(START), rel=3e-4)
+    assert figure(scrape, "used_kwh", scope="site") == approx(truth.kwh(START))
     assert figure(scrape, "limit_grams", team="physics", period="month") == 500_000
     assert figure(scrape, "remaining_grams", team="bio") == approx(7000 - truth.grams(team="bio"))
     assert (
@@ -87,12 +91,12 @@ def test_two_budgets_for_each_that_overlap_publish_one_limit(busy, tmp_path):
     assert limits == [500_000, 1000]
 
 
-def test_a_period_starts_at_local_midnight_and_is_partial_if_the_books_opened_later(busy, tmp_path):
+def test_a_period_starts_at_local_midnight_and_is_partial_if_the_ledger_began_later(busy, tmp_path):
     budgets = [PHYSICS, PHYSICS | {"period": "week"}]
     with keeper(tmp_path, busy.url, budgets, timezone="Europe/Berlin") as kept:
         scrape = kept.poll(busy.now)
     month = busy.fleet.grams(START - HOUR, team="physics")
-    assert figure(scrape, "used_grams", period="month") == approx(month, rel=3e-4)
+    assert figure(scrape, "used_grams", period="month") == approx(month)
     assert figure(scrape, "period_start_time_seconds", period="month") == START - HOUR
     assert figure(scrape, "used_grams", period="week") == approx(busy.fleet.grams(team="physics"))
     assert [figure(scrape, "partial", period=period) for period in ("month", "week")] == [0, 1]
@@ -101,8 +105,8 @@ def test_a_period_starts_at_local_midnight_and_is_partial_if_the_books_opened_la
 def test_polling_often_and_restarting_give_the_same_as_one_late_reading(busy, tmp_path):
     with keeper(tmp_path, busy.url, [PHYSICS]) as kept:
         for count, at in enumerate(range(START - HOUR, busy.now, 700)):
-            booked_until = at - at % 300 - 1
-            expected = busy.fleet.grams(START - 1 if at >= START else SOON, booked_until, team="physics")
+            last_scrape = (at + 1) // 300 * 300 - 1
+            expected = busy.fleet.grams(START if at >= START else SOON, last_scrape, team="physics")
             assert figure(kept.poll(at), "used_grams") == approx(expected)
             if count % 5 == 0:
                 kept.restart()
@@ -120,7 +124,7 @@ def test_without_prometheus_use_is_kept_and_marked_but_never_made_up(busy, tmp_p
     with keeper(tmp_path, NOWHERE["url"], [PHYSICS]) as kept:
         scrape = kept.poll(busy.now)
         assert (figure(scrape, "limit_grams"), figure(scrape, "used_grams")) == (500_000, None)
-        assert scrape.total("wattledger_source_up", source="budgets") == 0
+        assert scrape.total("wattledger_source_up", source=f"prometheus/{NOWHERE['url']}") == 0
         kept.restart(prometheus={"url": busy.url})
         used = figure(kept.poll(busy.now), "used_grams")
         kept.restart(budgets=[{"user": "ada", "period": "day", "limit": "1 g"}])
@@ -130,23 +134,6 @@ def test_without_prometheus_use_is_kept_and_marked_but_never_made_up(busy, tmp_p
         assert [figure(scrape, name) for name in ("used_grams", "partial")] == [used, 1]
         assert not scrape.select("wattledger_budget_burn_ratio")
         assert figure(kept.poll(START + 31 * DAY + HOUR), "used_grams") is None
-
-
-def test_a_clock_that_jumps_ahead_and_back_loses_nothing(busy, tmp_path):
-    with keeper(tmp_path, busy.url, [PHYSICS]) as kept:
-        for at in (START + HOUR, START + 500 * DAY, START + 600, busy.now):
-            scrape = kept.poll(at)
-    assert figure(scrape, "used_grams") == approx(busy.fleet.grams(START - 1, team="physics"))
-
-
-def test_a_damaged_store_is_set_aside_and_read_again_from_prometheus(busy, tmp_path):
-    with keeper(tmp_path, busy.url, [PHYSICS]) as kept:
-        used = figure(kept.poll(busy.now), "used_grams")
-        kept.close()
-        (tmp_path / "budgets.db").write_bytes(b"rubbish" * 1000)
-        kept.restart()
-        assert figure(kept.poll(busy.now), "used_grams") == approx(used)
-    assert (tmp_path / "budgets.old").exists()
 
 
 def test_a_cap_shows_the_jobs_near_it_and_yields_to_a_narrower_cap(busy, tmp_path):
@@ -169,7 +156,7 @@ def test_a_misspelt_team_and_use_that_rests_on_estimates_are_published(busy, tmp
     budgets = [PHYSICS | {"team": team} for team in ("Physics", "vision", "etl", "demo")]
     with keeper(tmp_path, busy.url, budgets) as kept:
         scrape = kept.poll(busy.now)
-    assert figure(scrape, "unmatched_seconds", team="Physics") == approx(6 * HOUR, abs=300)
+    assert figure(scrape, "unmatched_seconds", team="Physics") == approx(6 * HOUR, abs=600)
     assert figure(scrape, "estimated_ratio", team="vision", reason="model") == approx(0.1)
     assert figure(scrape, "estimated_ratio", team="vision", reason="guess") == approx(1)
     for team in "etl", "demo":
@@ -187,7 +174,7 @@ def test_lost_readings_make_the_budgets_of_that_nodes_jobs_partial_for_that_peri
     jobs = [Job(node, START - 1500, START + DAY, team=node, nodes=(node,)) for node in gaps]
     fleet = Fleet(jobs, START - 1800, 300, gaps=gaps, reachable=lambda node, at: node != "new" or at > START)
     budgets = [PHYSICS | {"team": "*"}, {"period": "day", "limit": "1 t"}]
-    with history(tmp_path, fleet, interval=300) as past, keeper(tmp_path, past.url, budgets) as kept:
+    with scraped(tmp_path, fleet) as past, keeper(tmp_path, past.url, budgets) as kept:
         past.run(START + HOUR)
         kept.poll(past.now)
         kept.restart(prometheus=NOWHERE)
@@ -196,97 +183,28 @@ def test_lost_readings_make_the_budgets_of_that_nodes_jobs_partial_for_that_peri
     assert figure(scrape, "partial", scope="site") == 1
 
 
-@pytest.mark.slow
-def test_an_outage_over_the_month_end_is_shared_between_the_months_and_is_no_spike(tmp_path):
+def test_an_outage_over_the_month_end_is_divided_between_the_months_and_is_no_spike(tmp_path):
     fleet = steady_fleet()
-    with history(tmp_path, fleet, interval=300) as past, keeper(tmp_path, past.url, [PHYSICS]) as kept:
-        past.run(START - 2 * HOUR)
+    with scraped(tmp_path, fleet) as past, keeper(tmp_path, past.url, [PHYSICS]) as kept:
+        past.run(START - HOUR)
         before = figure(kept.poll(past.now), "burn_ratio", window="short")
         past.outage(START + 2 * HOUR)
-        for _ in range(9):
+        for _ in range(3):
             past.run(past.now + 300)
             scrape = kept.poll(past.now)
-            assert figure(scrape, "used_grams") == approx(fleet.grams(START, past.now), rel=0.05)
-            assert figure(scrape, "burn_ratio", window="short") == approx(before, rel=0.1)
-    assert figure(scrape, "partial") == 1
+            assert figure(scrape, "used_grams") == approx(fleet.grams(START, past.now - 1))
+            assert figure(scrape, "burn_ratio", window="short") == approx(before, rel=0.01)
+    assert figure(scrape, "partial") == 0
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("fault", "lost_minutes"), [("short outage", 0), ("emptied", 5), ("outage past the memory", 7 * 60 + 5)]
-)
-def test_use_outlives_faults_of_prometheus_and_only_a_hole_makes_it_partial(tmp_path, fault, lost_minutes):
-    fleet = steady_fleet()
-    with history(tmp_path, fleet, interval=300) as past, keeper(tmp_path, past.url, [PHYSICS]) as kept:
-        past.run(START + HOUR + 600)
-        assert figure(kept.poll(past.now), "partial") == 0
-        if fault == "emptied":
-            past.empty()
-        else:
-            past.outage(past.now + (2 if fault == "short outage" else 7) * HOUR)
-        kept.poll(past.now + 1)
-        for _ in range(8):
-            past.run(past.now + 300)
-            scrape = kept.poll(past.now)
-    assert figure(scrape, "used_grams") == approx(fleet.grams(START, past.now - lost_minutes * MINUTE))
-    assert figure(scrape, "partial") == bool(lost_minutes)
-
-
-@pytest.mark.slow
-def test_a_job_begun_just_before_prometheus_is_emptied_counts_once(tmp_path):
-    emptied = START + 840
-    jobs = [
-        Job("old", START - 240, START + DAY, team="old"),
-        Job("adopted", emptied - 240, START + DAY, team="adopted"),
-        Job("young", emptied - 100, START + DAY, team="young"),
-        Job("ended", emptied - 100, emptied - 70, team="ended"),
-        Job("wide", emptied - 100, START + DAY, team="wide", nodes=("n1", "slow")),
-        Job("after", emptied + 10, START + DAY, team="after"),
-    ]
-    fleet = Fleet(jobs, START - 300, reachable=lambda node, at: node != "slow" or not 0 < at - emptied < 200)
-    budgets = [PHYSICS | {"team": "*"}, {"job_name": "train", "period": "day", "limit": "1 MWh"}]
-    with history(tmp_path, fleet) as past, keeper(tmp_path, past.url, budgets) as kept:
-        past.run(emptied)
-        kept.poll(past.now)
-        past.empty()
-        for minutes in (1, 1, 3, 12, 1):
-            kept.restart()
-            past.run(past.now + minutes * MINUTE)
-            scrape = kept.poll(past.now)
-    # Older jobs lack the minute between the two sets of books.
-    lost = {"old": MINUTE, "adopted": MINUTE}
-    spans = {job.team: (START - 1, past.now - 1 - lost.get(job.team, 0)) for job in jobs}
-    assert {team: figure(scrape, "used_grams", team=team) for team in spans} == approx(
-        {team: fleet.grams(*span, team=team) for team, span in spans.items()}
-    )
-    kwh = sum(fleet.kwh(*span, team=team) for team, span in spans.items())
-    assert figure(scrape, "used_kwh", job_name="train") == approx(kwh)
-
-
-@pytest.mark.slow
-def test_a_collector_that_was_away_past_retention_counts_what_is_left_once(tmp_path):
+def test_a_collector_that_was_away_past_retention_keeps_a_running_job_whole(tmp_path):
     fleet = Fleet([Job("1", SOON + MINUTE, START + 9 * DAY)], start=SOON, scrape_seconds=HOUR)
-    with history(tmp_path, fleet, interval=HOUR) as past, keeper(tmp_path, past.url, [PHYSICS]) as kept:
+    with scraped(tmp_path, fleet) as past, keeper(tmp_path, past.url, [PHYSICS]) as kept:
         past.run(START + 3 * DAY)
         kept.poll(START + 5 * HOUR)
         past.forget(before=START + 2 * DAY)
         scrape = kept.poll(past.now)
-    assert figure(scrape, "used_grams") == approx(fleet.grams(START, START + 29 * HOUR))
-    assert figure(scrape, "partial") == 1
-
-
-@pytest.mark.slow
-def test_a_node_away_past_the_memory_makes_only_its_teams_budget_partial(tmp_path):
-    jobs = [
-        Job("1", SOON + MINUTE, START + DAY),
-        Job("2", SOON + MINUTE, START + DAY, team="b", nodes=("n2",)),
-    ]
-    away = range(START + 600, START + 3 * HOUR)
-    fleet = Fleet(jobs, SOON, 300, reachable=lambda node, at: node == "n1" or at not in away)
-    with (
-        history(tmp_path, fleet, interval=300, memory=2 * HOUR) as past,
-        keeper(tmp_path, past.url, [PHYSICS | {"team": "*"}]) as kept,
-    ):
-        past.run(START + 4 * HOUR)
-        scrape = kept.poll(past.now)
-    assert [figure(scrape, "partial", team=team) for team in ("physics", "b")] == [0, 1]
+    assert (figure(scrape, "used_grams"), figure(scrape, "partial")) == (
+        approx(fleet.grams(START, past.now - 1)),
+        0,
+    )

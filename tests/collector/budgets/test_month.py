@@ -1,7 +1,6 @@
-"""Five weeks on a real Prometheus that keeps 15 days, with the shipped recording and alerting rules."""
+"""Five weeks on a real Prometheus that keeps 15 days, and is emptied on day 20, with the shipped alerts."""
 
 import math
-import shutil
 import subprocess
 from collections import defaultdict
 
@@ -9,10 +8,11 @@ import pytest
 import yaml
 from pytest import approx
 
-from tests.support.budgeting import figure, keeper
-from tests.support.history import DAY, HOUR, START, Fleet, History, Job, history
+from tests.support.budgeting import figure
+from tests.support.history import DAY, HOUR, START, Fleet, Job, scraped
+from tests.support.keeper import Keeper
 from tests.support.programs import ROOT, need
-from wattledger.stack import rules
+from tests.support.timeline import timeline
 
 pytestmark = pytest.mark.slow
 
@@ -20,9 +20,9 @@ FIRST, DAY_20, MONTH_END, LAST = (START + days * DAY for days in (-3, 19, 31, 32
 TEAMS = ("steady", "office", "doubler")
 
 
-def make_fleet(start=FIRST, doubling=True):
+def make_fleet(doubling=True):
     """Each team would use 90 % of its budget, but one doubles on day 11."""
-    workdays = (day for day in range(start, LAST, DAY) if (day - FIRST) // DAY % 7 < 5)
+    workdays = (day for day in range(FIRST, LAST, DAY) if (day - FIRST) // DAY % 7 < 5)
     jobs = [
         Job("1", FIRST + HOUR - 60, LAST, team="steady"),
         *(Job(f"o{day}", day + 9 * HOUR, day + 17 * HOUR, team="office") for day in workdays),
@@ -33,7 +33,7 @@ def make_fleet(start=FIRST, doubling=True):
     def intensity(at):
         return 350 + 100 * math.sin(at // HOUR % 24 / 24 * math.tau)
 
-    return Fleet(jobs, start=start, scrape_seconds=HOUR, intensity=intensity)
+    return Fleet(jobs, start=FIRST, scrape_seconds=HOUR, intensity=intensity)
 
 
 @pytest.fixture(scope="module")
@@ -43,53 +43,32 @@ def budgets():
     return [{"team": team, "period": "month", "limit": f"{limit:.1f} g"} for team, limit in limits.items()]
 
 
-def follow(past, kept, start, end):
-    """The collector's scrapes, hour by hour."""
-    scrapes = {}
-    for day in range(start, end, DAY):
-        past.run(day + DAY)
-        scrapes |= {at: kept.poll(at) for at in range(day + HOUR, past.now + 1, HOUR)}
-        past.forget(before=past.now - 15 * DAY)
+@pytest.fixture(scope="module")
+def scrapes(tmp_path_factory, budgets):
+    """The collector's, hour by hour."""
+    directory, fleet, scrapes = tmp_path_factory.mktemp("month"), make_fleet(), {}
+    settings = {
+        "budgets": budgets,
+        "grid": timeline(directory / "grid.csv", fleet.intensity, FIRST, LAST + DAY, HOUR),
+    }
+    with (
+        scraped(directory, fleet) as past,
+        Keeper(directory, prometheus={"url": past.url}, **settings) as kept,
+    ):
+        for day in range(FIRST, LAST, DAY):
+            past.run(day + DAY)
+            scrapes |= {at: kept.poll(at) for at in range(day + HOUR, past.now + 1, HOUR)}
+            past.forget(before=past.now + 1 if past.now == DAY_20 else past.now - 15 * DAY)
     return scrapes
 
 
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory, budgets):
-    """The scrapes, and the collector's state as it was on day 20."""
-    directory, state, copy = map(tmp_path_factory.mktemp, ("prometheus", "state", "copy"))
-    with history(directory, make_fleet(), interval=HOUR) as past, keeper(state, past.url, budgets) as kept:
-        scrapes = follow(past, kept, FIRST, DAY_20)
-        shutil.copytree(state, copy, dirs_exist_ok=True)
-        scrapes |= follow(past, kept, DAY_20, LAST)
-        assert not past.query("last_over_time(team:wattledger_energy_kwh:total[15d])", START + 16 * DAY)
-    return scrapes, copy
-
-
-def test_a_month_outlives_retention(tmp_path, unbroken):
-    check_month(tmp_path, unbroken[0], partial=False)
-
-
-def test_a_month_outlives_a_prometheus_that_is_emptied_on_day_20(tmp_path, unbroken, budgets):
-    before, state = unbroken
-    fleet = make_fleet(start=DAY_20)
-    with history(tmp_path, fleet) as past, keeper(state, past.url, budgets) as kept:
-        # What is lost depends on how soon the new books open, so that goes at the real pace.
-        fleet.scrape_seconds = 60
-        past.run(DAY_20 + 180)
-        fleet.scrape_seconds = HOUR
-        hourly = History(past.url, fleet, yaml.safe_load(rules.render(6 * HOUR, HOUR))["groups"], HOUR, 0)
-        hourly.now = past.now
-        after = follow(hourly, kept, DAY_20, LAST)
-    check_month(tmp_path, before | after, partial=True)
-
-
-def check_month(directory, scrapes, partial):
+def test_a_month_outlives_retention_and_an_emptied_prometheus(tmp_path, scrapes):
     fleet, at = make_fleet(), MONTH_END - HOUR
     for team in TEAMS:
         used, truth = figure(scrapes[at], "used_grams", team=team), fleet.grams(START, at, team=team)
         print(f"{team}: month to date is off by {used / truth - 1:+.4%}")
-        assert used == approx(truth, rel=1e-3)
-        assert figure(scrapes[at], "partial", team=team) == partial
+        assert used == approx(truth, rel=1e-5)
+        assert figure(scrapes[at], "partial", team=team) == 0
     assert figure(scrapes[LAST], "partial", team="steady") == 0
     february = fleet.grams(MONTH_END, LAST, team="steady")
     assert figure(scrapes[LAST], "used_grams", team="steady") == approx(february, rel=1e-3)
@@ -97,7 +76,7 @@ def check_month(directory, scrapes, partial):
     over = next(at for at, scrape in scrapes.items() if figure(scrape, "remaining_grams", team="doubler") < 0)
     warning = 'team="doubler", alertname="WattledgerBudgetProjectedOver"'
     check_alerts(
-        directory,
+        tmp_path,
         list(scrapes.values()),
         firing=[
             *((warning, over - days * DAY) for days in (10, 3, 1)),

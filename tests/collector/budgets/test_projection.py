@@ -1,14 +1,15 @@
 from datetime import UTC
+from types import SimpleNamespace
 
 import pytest
 from pytest import approx
 
 from tests.support.history import DAY, HOUR, START
-from wattledger.collector.budgets.budget import Budget
-from wattledger.collector.budgets.standing import Outlook
-from wattledger.collector.budgets.tally import Source, Span, Tally
-from wattledger.totals.periods import period_at
-from wattledger.totals.use import Use
+from wattledger.ledger.budget import Budget, Source
+from wattledger.ledger.history import Window
+from wattledger.ledger.standing import Outlook
+from wattledger.ledger.usage import Use
+from wattledger.periods import period_at
 
 MONDAY = START + 4 * DAY
 
@@ -18,8 +19,12 @@ def office_hours(at):
 
 
 def standing(kwh_in_hour, since, now, period, limit=100):
-    spans = [Span(at, at + HOUR, True, [((), Use(kwh_in_hour(at)))]) for at in range(since, now, HOUR)]
-    outlook = Outlook(Tally(Source((), None), spans), period, now, UTC)
+    def between(start, end):
+        quarters = range(max(start, since), min(end, now), 900)
+        return Window({(): Use(sum(map(kwh_in_hour, quarters)) / 4)}, len(quarters) * 900, start >= since)
+
+    history = SimpleNamespace(source=Source((), None), through=now, between=between)
+    outlook = Outlook(history, period, period_at(period, now, UTC), now)
     return outlook.standings(Budget({}, period, limit, "kwh", None))[0]
 
 

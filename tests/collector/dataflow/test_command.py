@@ -271,12 +271,14 @@ def test_an_autoscaling_job_reaches_prometheus_and_the_command_agrees(run, googl
             provider.replies.append((429, {}, {"Retry-After": "2"}))
             before, delay = booked("energy_kwh"), 4 * 3600 - 60 * minutes_in
             settings = {"grid": grid, "dataflow": dataflow | {"delay_seconds": delay}}
+            settings["prometheus"] = {"url": server.url}
             with collector(tmp_path, settings, port) as (process, url):
                 wait_for(lambda before=before: booked("energy_kwh") > before + kwh / 20, 120)
                 scrape(url).lint()
                 process.kill()
-        wait_for(lambda: server.total('team:wattledger_carbon_grams:total{team="data"}') > 0.99 * grams)
-        assert (booked("energy_kwh"), booked("carbon_grams")) == pytest.approx((kwh, grams), rel=1e-6)
+        with collector(tmp_path, settings, port):
+            wait_for(lambda: server.total('team:wattledger_carbon_grams:total{team="data"}') > 0.99 * grams)
+            assert (booked("energy_kwh"), booked("carbon_grams")) == pytest.approx((kwh, grams), rel=1e-6)
         assert not server.rule_errors()
         report = json.loads(run(JOB_ID, "--format", "json", grid=grid, dataflow=dataflow))
     assert (report["kwh"], report["grams"]) == pytest.approx((kwh, grams), rel=1e-6)

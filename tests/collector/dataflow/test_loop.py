@@ -1,17 +1,18 @@
+import json
 import math
-import socket
 from functools import partial
 
 import grpc
 import pytest
 
-from tests.support.budgeting import recording_server
 from tests.support.cloud_monitoring import PARTIAL, Worker, cloud_monitoring
 from tests.support.collector import NOON, CalendarClock, context, scraped
 from tests.support.dataflow import JOB_ID, autoscaling, footprint, n2_standard_4_watts
 from tests.support.grid_providers import TOKEN, intensity, providers
-from tests.support.programs import free_port
+from tests.support.history import KEEP_IN_MEMORY
+from tests.support.keeper import Keeper
 from tests.support.prometheus import prometheus
+from wattledger.collector.api import Api
 from wattledger.collector.dataflow.loop import DataflowLoop
 from wattledger.collector.dataflow.monitoring import Monitoring
 
@@ -22,43 +23,37 @@ HOUR = 3600
 class Site:
     def __init__(self, google, clock, state_dir):
         self.google, self.clock, self._state_dir = google, clock, state_dir
-        self.loop = None
-        self.joules = {}
-        """The highest value of each epoch's counters, as the rules would see them."""
+        self.loop = self.context = None
 
-    def start(self, projects=("alpha",), dataflow=None, scrapes=2, **settings):
+    def start(self, projects=("alpha",), dataflow=None, **settings):
+        self.stop()
+        settings["dataflow"] = {"projects": projects, **(dataflow or {})}
+        self.context = context(settings, self.clock, self._state_dir)
+        self.loop = DataflowLoop(self.context, Monitoring(self.google.endpoint, self.clock.sleep))
+        return self.poll()
+
+    def stop(self):
         if self.loop:
             self.loop.close()
-        settings["dataflow"] = {"projects": projects, **(dataflow or {})}
-        monitoring = Monitoring(self.google.endpoint, self.clock.sleep)
-        self.loop = DataflowLoop(context(settings, self.clock, self._state_dir, scrapes), monitoring)
-        self.loop.step()
-        return self.poll()
+            self.context.ledger.close()
 
     def poll(self, after=0):
         self.clock.sleep(after)
         while not (step := self.loop.step()).pause_seconds:
             pass
         self.step, self.metrics = step, scraped(step)
-        for epoch in {sample.labels["epoch"] for sample in self.metrics.select(ENERGY) if not step.draft}:
-            assert self.metrics.total(ENERGY, epoch=epoch) >= self.joules.get(epoch, 0)
-            self.joules[epoch] = self.metrics.total(ENERGY, epoch=epoch)
         return self.metrics
 
-    def lose_state(self):
-        self.loop.close()
-        self.loop = None
-        for path in self._state_dir.glob("dataflow.*"):
-            path.unlink()
+    def report(self, start=NOON - 90 * 24 * HOUR, end="now"):
+        return json.loads(Api(self.context).answer("/api/v1/usage", f"from={start}&to={end}&by=job").body)
 
     @property
     def kwh(self):
-        return sum(self.joules.values()) / 3.6e6
+        return self.report()["total"]["kwh"]
 
     @property
     def grams(self):
-        names = "wattledger_job_mean_intensity_grams_per_kwh", "wattledger_pue"
-        return self.kwh * self.metrics.total(names[0]) * self.metrics.total(names[1])
+        return self.report()["total"]["grams"]
 
     def gauge(self, name):
         (sample,) = self.metrics.select(f"wattledger_dataflow_{name}")
@@ -73,7 +68,7 @@ def site(tmp_path, monkeypatch):
     with cloud_monitoring(now=clock.unix) as google:
         site = Site(google, clock, tmp_path)
         yield site
-        site.loop.close()
+        site.stop()
 
 
 def test_each_minute_is_booked_once_at_its_own_intensity_through_faults_and_restarts(site):
@@ -95,9 +90,9 @@ def test_each_minute_is_booked_once_at_its_own_intensity_through_faults_and_rest
         start()
         site.poll(after=2 * HOUR)
     assert (site.kwh, site.grams) == pytest.approx(footprint(workers, partial(intensity, "BE")), rel=1e-8)
-    assert len(site.joules) == 1
+    assert site.report()["partial"] and not site.report(NOON)["partial"]
     assert site.metrics.total("wattledger_device_energy_joules_total") == pytest.approx(
-        site.kwh * 3.6e6, abs=1e-6
+        site.metrics.total(ENERGY), abs=1e-6
     )
     gauges = "workers", "coverage_ratio", "fallback_ratio", "live_intensity_ratio"
     assert list(map(site.gauge, gauges)) == [0, 1, 0, 1]
@@ -108,7 +103,7 @@ def test_a_finished_job_is_held_then_leaves_and_is_not_booked_again(site):
     site.google.add_job("finished", workers)
     site.google.add_job("too-old", [Worker(NOON - 30 * HOUR, NOON - 29 * HOUR)])
     site.start()
-    assert site.poll(after=600).select(ENERGY)
+    assert site.poll(after=590).select(ENERGY)
     assert not site.poll(after=120).select(ENERGY)
     assert not site.start().select(ENERGY)
     assert site.kwh == pytest.approx(footprint(workers)[0])
@@ -126,6 +121,17 @@ def test_it_catches_up_after_days(site):
 def test_an_outage_past_googles_retention_shows_as_a_gap(site):
     site.start()
     assert site.poll(after=45 * 24 * HOUR).total("wattledger_gap_seconds_total") == 3 * 24 * HOUR
+    assert site.report(NOON)["notes"][0].startswith("Partial: Google no longer held 3.00 d")
+
+
+def test_totals_are_partial_while_a_project_cannot_be_read(site):
+    site.start(["alpha", "beta"])
+    site.google.denied.add("beta")
+    site.poll(after=HOUR)
+    assert site.report(NOON)["notes"] == ["Partial: the latest Dataflow minutes of beta have not been read."]
+    site.google.denied.clear()
+    site.poll(after=HOUR)
+    assert not site.report(NOON)["partial"]
 
 
 @pytest.mark.parametrize("late", ["utilization", ""])
@@ -224,89 +230,55 @@ def test_reads_are_few(site):
     site.poll(after=299)
     site.poll(after=1)
     assert len(site.google.requests) == 1 + 7
-    assert (len(site.joules), site.gauge("series_read_total")) == (120, 1 + 4 * 120 + 1)
+    assert (len(site.report()["rows"]), site.gauge("series_read_total")) == (120, 1 + 4 * 120 + 1)
 
 
-def test_damaged_books_do_not_book_the_last_day_again(site, tmp_path):
-    site.google.add_job(JOB_ID, [Worker(NOON - 5 * HOUR, NOON - 4 * HOUR)])
-    site.google.add_job("just-ended", [Worker(NOON - HOUR, NOON - 600)])
+def test_a_first_look_back_is_dated_by_its_own_minutes(site):
+    workers = [Worker(NOON - 20 * HOUR, NOON - 19 * HOUR)]
+    site.google.add_job(JOB_ID, workers)
     site.start()
-    kwh = site.kwh
-    site.loop.close()
-    site.loop = None
-    (tmp_path / "dataflow.db").write_bytes(b"x" * 5000)
-    site.google.denied.add("alpha")
-    site.start()
-    site.google.denied.clear()
-    site.start()
-    site.poll(after=300)
-    assert site.kwh == kwh
+    assert site.report(NOON - 20 * HOUR, NOON - 19 * HOUR)["total"]["kwh"] == pytest.approx(
+        footprint(workers)[0]
+    )
+    assert site.report(NOON - 12 * HOUR)["total"]["kwh"] == 0
 
 
-@pytest.mark.parametrize(("added", "away_hours"), [({}, 30), ({"project": "the-scrapes-own"}, 0)])
-def test_with_its_state_lost_it_goes_on_from_what_prometheus_saw(site, tmp_path, added, away_hours):
-    jobs = {
-        "ended": [Worker(NOON - 5 * HOUR, NOON - 4 * HOUR)],
-        "just-ended": [Worker(NOON - HOUR, NOON - 600)],
-        "running": [Worker(NOON - HOUR, NOON + HOUR)],
-        "awaited": [Worker(NOON - HOUR, NOON + HOUR), Worker(NOON - HOUR, NOON + HOUR, visible=False)],
-        "meanwhile": [Worker(NOON + 600, NOON + 900)],
-    }
+@pytest.mark.parametrize("lost", ["nothing", "the ledger", "the ledger since its backup"])
+def test_what_prometheus_scraped_of_its_own_counters_is_not_booked_again(site, tmp_path, lost):
+    jobs = {"ended": [Worker(NOON + HOUR, NOON + 2 * HOUR)], "running": [Worker(NOON, NOON + 5 * HOUR)]}
     for job_id, workers in jobs.items():
         site.google.add_job(job_id, workers)
-    with prometheus(tmp_path / "prometheus") as server:
-        name = "wattledger_dataflow_booked_time_seconds"
-        server.write(
-            (
-                {"__name__": name, **sample.labels, **added}
-                | {f"exported_{label}": sample.labels[label] for label in added},
-                [(NOON, sample.value)],
-            )
-            for sample in site.start(prometheus={"url": server.url}).select(name)
-        )
-        site.lose_state()
-        site.clock.sleep(1800)
-        if away_hours:
-            nowhere = {"url": f"127.0.0.1:{free_port()}"}
-            site.start(prometheus=nowhere, scrapes=0)
-            site.clock.sleep(away_hours * HOUR)
-            assert site.start(prometheus=nowhere, scrapes=1).select(ENERGY)
-        metrics = site.start(prometheus={"url": server.url})
-    assert not metrics.select("wattledger_dataflow_unbooked_vcpu_seconds")
-    site.poll(after=2 * HOUR)
-    assert site.kwh == pytest.approx(sum(footprint(workers)[0] for workers in jobs.values()))
+    settings = {"dataflow": {"projects": ["alpha"], "lookback_hours": 1}}
+    with prometheus(tmp_path / "prometheus", None, *KEEP_IN_MEMORY) as server:
+        site.start(**settings)
+        for number in range(48):
+            samples = site.poll(after=300).samples
+            server.write((s.labels | {"__name__": s.name}, [(site.clock.unix(), s.value)]) for s in samples)
+            if number == 6:
+                site.context.ledger.back_up(tmp_path / "backup")
+        site.stop()
+        if lost != "nothing":
+            (tmp_path / "ledger.db").unlink()
+        if "backup" in lost:
+            (tmp_path / "backup").rename(tmp_path / "ledger.db")
+        with Keeper(tmp_path, prometheus={"url": server.url}, **settings) as keeper:
+            keeper.step(site.clock.unix())
+        site.start(**settings)
+        site.poll(after=2 * HOUR)
+    assert {row["job_id"]: row["kwh"] for row in site.report()["rows"]} == pytest.approx(
+        {job_id: footprint(workers)[0] for job_id, workers in jobs.items()}
+    )
 
 
-def test_a_prometheus_that_never_answers_does_not_prevent_the_look_back(site, monkeypatch):
-    monkeypatch.setattr("wattledger.collector.dataflow.resume.TIMEOUT_SECONDS", 0.05)
-    workers = [Worker(NOON - 5 * HOUR, NOON - 4 * HOUR)]
+def test_two_collectors_on_one_ledger_book_each_minute_once(site, tmp_path):
+    workers = [Worker(NOON - HOUR, NOON + HOUR)]
     site.google.add_job(JOB_ID, workers)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        metrics = site.start(prometheus={"url": f"127.0.0.1:{silent.getsockname()[1]}"})
-    assert metrics.total(ENERGY) / 3.6e6 == pytest.approx(footprint(workers)[0])
-
-
-def test_a_prometheus_that_scrapes_but_does_not_answer_gets_the_look_back_after_ten_minutes(site):
-    workers = [Worker(NOON - 5 * HOUR, NOON - 4 * HOUR)]
-    site.google.add_job(JOB_ID, workers)
-    with recording_server(503) as (url, _):
-        site.start(prometheus={"url": url})
-        site.poll(after=599)
-        assert site.kwh == 0
-        metrics = site.poll(after=1)
-    assert site.kwh == pytest.approx(footprint(workers)[0])
-    # To the rules it is new, and it stays for as long as any finished job.
-    assert metrics.total("wattledger_job_start_time_seconds") == site.clock.unix()
-    assert site.poll(after=600).select(ENERGY)
-
-
-def test_a_prometheus_that_turns_out_to_hold_nothing_gets_the_look_back(site):
-    workers = [Worker(NOON - 23 * HOUR, NOON - 22 * HOUR)]
-    site.google.add_job(JOB_ID, workers)
-    site.start(scrapes=0)
-    site.clock.sleep(5 * HOUR)
-    with recording_server(reply=b'{"status": "success", "data": {"result": []}}') as (url, _):
-        site.start(scrapes=0, prometheus={"url": url})
+    other = Site(site.google, site.clock, tmp_path)
+    site.start()
+    other.start()
+    for each in (site, other) * 4:
+        each.poll(after=700)
+    other.stop()
     assert site.kwh == pytest.approx(footprint(workers)[0])
 
 
