@@ -8,9 +8,10 @@ import pytest
 import requests
 
 from tests.beds import bed
+from tests.deploy.ledger import REPORT, backup_and_restore, reported_kwh
 from tests.support.programs import ROOT, need, wait_for
 from tests.support.prometheus import Prometheus
-from wattledger.stack import settings, up
+from wattledger.stack import settings
 
 FOLDER = ROOT / "deploy/compose"
 SECRETS = {"GRAFANA_PASSWORD": "chosen", "GRAFANA_SECRET_KEY": "random"}
@@ -53,11 +54,10 @@ def test_every_service_is_pinned_confined_and_set_as_up_sets_it():
     assert grafana["GF_SERVER_HTTP_ADDR"] == "127.0.0.1"
     assert settings.GRAFANA_ENVIRONMENT.items() <= grafana.items()
     assert f"--storage.tsdb.retention.time={settings.RETENTION}" in services["prometheus"]["command"]
-    assert f"--memory={up.MEMORY_SECONDS // 86400}d" in services["export"]["command"]
 
 
 @pytest.mark.root
-def test_the_stack_comes_up_on_loopback_and_books_energy(image, tmp_path):
+def test_the_stack_comes_up_on_loopback_and_keeps_a_ledger_that_can_be_restored(image, tmp_path):
     """On Podman, with this machine's Prometheus and Alertmanager in place of their images, and no Grafana."""
     folder = shutil.copytree(FOLDER, tmp_path / "compose")
     (folder / "wattledger.yml").write_text("grid: {zone: DE}\n")
@@ -77,11 +77,18 @@ def test_the_stack_comes_up_on_loopback_and_books_energy(image, tmp_path):
         engine = ("podman", "system", "service", "--time=0", "unix:///run/engine.sock")
         with host.running(*engine, log=tmp_path / "engine.log"):
             wait_for(host.path("/run/engine.sock").exists)
-            host.run(
-                *(need("docker-compose"), "--project-directory", folder, "up", "--detach", "--no-build"),
-                *("node", "collector", "prometheus", "alertmanager"),
-                env={"DOCKER_HOST": "unix:///run/engine.sock", **SECRETS},
-            )
+
+            def shell(script, **options):
+                docker = f'docker() {{ shift; {need("docker-compose")} "$@"; }}'
+                variables = {"DOCKER_HOST": "unix:///run/engine.sock", **SECRETS}
+                return host.run("sh", "-ec", f"cd {folder}; {docker}\n{script}", env=variables, **options)
+
+            def reported():
+                return reported_kwh(
+                    shell(f"docker compose exec -T collector {' '.join(REPORT)}", check=False)
+                )
+
+            shell("docker compose up --detach --no-build node collector prometheus alertmanager")
 
             def is_ready():
                 running = host.run("podman", "ps", "--format={{.Names}}").split()
@@ -95,3 +102,14 @@ def test_the_stack_comes_up_on_loopback_and_books_energy(image, tmp_path):
             assert not host.call(server.rule_errors)
             listening = {line.split()[4] for line in host.run("ss", "-Hltun").splitlines()}
             assert listening == {f"127.0.0.1:{port}" for port in (9090, 9093, 9877, 9878)}
+
+            kwh = wait_for(reported, 240, 2)
+            backup, restore = backup_and_restore("Compose")
+            shell(backup)
+            shell("docker compose stop node prometheus collector")
+            volume = host.run(
+                "podman", "volume", "inspect", "--format={{.Mountpoint}}", "wattledger_collector"
+            )
+            host.path(f"{volume.strip()}/ledger.db").write_text("damaged")
+            shell(restore)
+            assert wait_for(reported, 120, 2) >= kwh

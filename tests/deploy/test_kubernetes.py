@@ -1,11 +1,13 @@
 """The image, the chart and the plain manifests on a real kubelet."""
 
+import contextlib
 import json
 import os
 import shlex
 import shutil
 import stat
 import sys
+from urllib.parse import urlsplit
 
 import bcrypt
 import pytest
@@ -13,9 +15,12 @@ import requests
 import yaml
 
 from tests.beds import HERE, bed
+from tests.deploy.ledger import REPORT, backup_and_restore, inside, reported_kwh
 from tests.support.certificates import issue
 from tests.support.nvml import StandInNvml
+from tests.support.postgres import postgres
 from tests.support.programs import ROOT, wait_for
+from tests.support.prometheus import prometheus, scraping
 from tests.support.scrape import scrape
 
 pytestmark = pytest.mark.root
@@ -23,11 +28,35 @@ pytestmark = pytest.mark.root
 CHART = ROOT / "deploy/helm/wattledger"
 JOBS = "wattledger_job_energy_joules_total"
 DEVICES = "wattledger_device_energy_joules_total"
+SERVICES = "10.96.0.1"
+PROMETHEUS = f"http://{SERVICES}:9090"
 
 
 class Cluster:
-    def __init__(self, inside):
-        self.bed = inside
+    def __init__(self, sandbox):
+        self.bed = sandbox
+
+    def forwarding(self, port, target):
+        """In place of a Service: pods reach a port on loopback."""
+        proxy = (
+            f"--listen={SERVICES}:{port}",
+            "/usr/lib/systemd/systemd-socket-proxyd",
+            f"127.0.0.1:{target}",
+        )
+        return self.bed.running("systemd-socket-activate", *proxy, log=self.bed.work / "proxy.log")
+
+    @contextlib.contextmanager
+    def scraped(self, directory):
+        config = scraping(self.address("node"), self.address("collector"))
+        with (
+            inside(self.bed, prometheus(directory, config)) as server,
+            self.forwarding(9090, urlsplit(server.url).port),
+        ):
+            yield
+
+    def reported(self, job_name=None):
+        output = self.kubectl(f"exec deployment/wattledger-collector -- {shlex.join(REPORT)}", check=False)
+        return reported_kwh(output, job_name)
 
     def kubectl(self, words, **options):
         return self.bed.run("kubectl", "--namespace=wattledger", *shlex.split(words), **options)
@@ -36,19 +65,22 @@ class Cluster:
         manifest = {"apiVersion": api, "kind": kind, "metadata": {"name": name}, "spec": spec}
         self.bed.run("kubectl", "create", "--filename=-", input=json.dumps(manifest))
 
-    def add_volume(self, name):
-        (path := self.bed.work / name).mkdir()
+    def add_volume(self, **spec):
+        (path := self.bed.work / f"volume-{os.urandom(4).hex()}").mkdir()
         everywhere = {"matchExpressions": [{"key": "kubernetes.io/os", "operator": "Exists"}]}
-        spec = {
-            "capacity": {"storage": "1Gi"},
+        spec |= {
+            "capacity": {"storage": "20Gi"},
             "accessModes": ["ReadWriteOnce"],
             "local": {"path": str(path)},
         }
         self.create(
             "PersistentVolume",
-            name,
+            path.name,
             spec | {"nodeAffinity": {"required": {"nodeSelectorTerms": [everywhere]}}},
         )
+
+    def claim(self):
+        return json.loads(self.kubectl("get pvc wattledger-collector --output=json"))
 
     def run_job(self, name, script, **container):
         container |= {"name": "main", "image": "localhost/base", "imagePullPolicy": "Never"}
@@ -56,10 +88,11 @@ class Cluster:
         self.create("Job", name, {"template": {"spec": pod}}, "batch/v1")
 
     def helm(self, *arguments, values=None):
-        self.bed.run(
+        return self.bed.run(
             *("helm", "upgrade", "--install", "wattledger", CHART, "--namespace=wattledger"),
             *("--create-namespace", "--wait", "--timeout=4m", "--values=-"),
             "--set=image.repository=localhost/wattledger,config.grid.zone=DE,node.cgroupVersion=1",
+            f"--set=config.prometheus.url={PROMETHEUS},collector.env.WATTLEDGER_INTERVAL=2",
             *arguments,
             input=json.dumps(values or {}),
         )
@@ -83,21 +116,21 @@ class Cluster:
 
 @pytest.fixture(scope="module")
 def shared_cluster(image, tmp_path_factory):
-    with bed("kubernetes", tmp_path_factory.mktemp("cluster"), IMAGES=image) as inside:
+    with bed("kubernetes", tmp_path_factory.mktemp("cluster"), IMAGES=image) as sandbox:
         # In place of kube-proxy: pods get a route, and the API server its usual address.
-        network = inside.path("/run/k8s/cni/bed.conflist")
+        network = sandbox.path("/run/k8s/cni/bed.conflist")
         settings = json.loads(network.read_text())
-        settings["plugins"][0]["ipam"]["routes"] = [{"dst": "10.96.0.1/32"}]
+        settings["plugins"][0]["ipam"]["routes"] = [{"dst": f"{SERVICES}/32"}]
         network.write_text(json.dumps(settings))
-        inside.run("ip", "address", "add", "10.96.0.1/32", "dev", "lo")
-        proxy = ("--listen=10.96.0.1:443", "/usr/lib/systemd/systemd-socket-proxyd", "127.0.0.1:6443")
-        with inside.running("systemd-socket-activate", *proxy, log=inside.work / "proxy.log"):
-            yield Cluster(inside)
+        sandbox.run("ip", "address", "add", f"{SERVICES}/32", "dev", "lo")
+        cluster = Cluster(sandbox)
+        with cluster.forwarding(443, 6443):
+            yield cluster
 
 
 @pytest.fixture
 def cluster(shared_cluster):
-    shared_cluster.add_volume(f"volume-{os.urandom(4).hex()}")
+    shared_cluster.add_volume()
     yield shared_cluster
     print(shared_cluster.kubectl("describe pods"))
     print(shared_cluster.kubectl("logs --prefix --selector=app.kubernetes.io/name=wattledger", check=False))
@@ -114,9 +147,9 @@ def test_after_helm_install_a_job_appears_by_name_with_its_energy(cluster):
     assert all(source.value for source in read().select("wattledger_source_up"))
     cluster.scraper("collector")().lint()
 
-    inside = cluster.kubectl("exec daemonset/wattledger-node -- cat /proc/self/status /proc/self/mounts")
-    assert "CapBnd:\t0000000000000000" in inside
-    writable = {line.split()[1] for line in inside.splitlines() if " rw," in line or " rw " in line}
+    seen = cluster.kubectl("exec daemonset/wattledger-node -- cat /proc/self/status /proc/self/mounts")
+    assert "CapBnd:\t0000000000000000" in seen
+    writable = {line.split()[1] for line in seen.splitlines() if " rw," in line or " rw " in line}
     assert {path for path in writable if path.startswith(("/host", "/var"))} == {"/var/lib/wattledger"}
     account = "--as=system:serviceaccount:wattledger:wattledger-node"
     for asked, answer in (("watch pods", "yes"), ("get pods", "no"), ("list secrets", "no")):
@@ -126,6 +159,57 @@ def test_after_helm_install_a_job_appears_by_name_with_its_energy(cluster):
     cluster.kubectl("delete pod --selector=app.kubernetes.io/component=node")
     after = cluster.scraper("node")().counters()
     assert all(after[series] >= value for series, value in before.items())
+
+
+def test_a_job_is_reported_from_a_ledger_that_can_be_restored(cluster, tmp_path):
+    cluster.helm()
+    with cluster.scraped(tmp_path):
+        cluster.run_job("backed-up", "timeout 3 sha1sum /dev/zero; true")
+        kwh = wait_for(lambda: cluster.reported("backed-up"), 240, 2)
+    backup, restore = backup_and_restore("Kubernetes")
+    cluster.bed.run("sh", "-ec", backup)
+
+    cluster.kubectl("scale deployment/wattledger-collector --replicas=0")
+    wait_for(lambda: not cluster.pods("collector"), every=1)
+    (cluster.bed.work / cluster.claim()["spec"]["volumeName"] / "ledger.db").write_text("damaged" * 1000)
+    cluster.kubectl("scale deployment/wattledger-collector --replicas=1")
+    wait_for(
+        lambda: "ledger.db" in cluster.kubectl("logs deployment/wattledger-collector", check=False), every=1
+    )
+    cluster.bed.run("sh", "-ec", restore)
+    assert wait_for(lambda: cluster.reported("backed-up"), 240, 2) >= kwh
+
+
+def test_a_ledger_in_postgresql_needs_nothing_from_the_volume(cluster, tmp_path):
+    with inside(cluster.bed, postgres(tmp_path)) as database:
+        url = cluster.bed.call(database.new_database)
+        with cluster.forwarding(urlsplit(url).port, urlsplit(url).port):
+            cluster.kubectl("create namespace wattledger", check=False)
+            cluster.kubectl(
+                f"create secret generic ledger --from-literal=uri={url.replace('127.0.0.1', SERVICES)}"
+            )
+            cluster.helm("--set=collector.ledgerSecret.name=ledger")
+            with cluster.scraped(tmp_path / "prometheus"):
+                wait_for(cluster.reported, 240, 2)
+            assert cluster.reported()
+    assert not list((cluster.bed.work / cluster.claim()["spec"]["volumeName"]).glob("ledger.db*"))
+
+
+@pytest.mark.parametrize(
+    ("before", "can_grow", "after"), [("1Gi", False, "1Gi"), ("1Gi", True, "20Gi"), ("5Gi", True, "5Gi")]
+)
+def test_an_upgrade_keeps_the_claim_and_grows_it_only_where_it_can(cluster, before, can_grow, after):
+    name = f"class-{os.urandom(4).hex()}"
+    storage_class = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name}}
+    storage_class |= {"provisioner": "kubernetes.io/no-provisioner", "allowVolumeExpansion": can_grow}
+    cluster.kubectl("create --filename=-", input=json.dumps(storage_class))
+    cluster.add_volume(storageClassName=name)
+    cluster.helm(f"--set=collector.storage.className={name},collector.storage.size={before}")
+    uid = cluster.claim()["metadata"]["uid"]
+    notes = cluster.helm(f"--set=collector.storage.className={name}")
+    claim = cluster.claim()
+    assert (claim["metadata"]["uid"], claim["spec"]["resources"]["requests"]["storage"]) == (uid, after)
+    assert ("claim has 1Gi" in notes) == (after == "1Gi")
 
 
 def test_gkes_values_reach_the_driver_once_it_is_installed_and_leave_the_gpu_to_jobs(cluster):
@@ -176,17 +260,23 @@ def test_probes_pass_with_tls_and_a_password(cluster, tmp_path):
                 assert reply.status_code == status
 
 
-def test_the_plain_manifests_run_once_they_have_a_zone(cluster, tmp_path):
+def test_the_plain_manifests_run_once_they_have_a_zone_and_a_prometheus(cluster, tmp_path):
     folder = shutil.copytree(ROOT / "deploy/kubernetes", tmp_path / "kubernetes")
-    cluster.kubectl(f"apply --kustomize {folder}")
-    wait_for(
-        lambda: "unknown zone" in cluster.kubectl("logs daemonset/wattledger-node", check=False), every=1
-    )
-    (folder / "config.yml").write_text("grid: {zone: world}\n")
+    config = folder / "config.yml"
+    for refusal, placeholder, chosen in (
+        ("expected an address", "<CHOOSE-A-PROMETHEUS>", PROMETHEUS),
+        ("unknown zone", "CHOOSE-A-ZONE", "world"),
+    ):
+        cluster.kubectl(f"apply --kustomize {folder}")
+        logs = "logs daemonset/wattledger-node"
+        wait_for(lambda text=refusal, logs=logs: text in cluster.kubectl(logs, check=False), every=1)
+        config.write_text(config.read_text().replace(placeholder, chosen))
     cluster.kubectl(f"apply --kustomize {folder}")
     read = cluster.scraper("node")
     wait_for(lambda: read().select(JOBS, job_name="wattledger-collector", grid_zone="world"), every=1)
     cluster.scraper("collector")().lint()
+    with cluster.scraped(tmp_path / "prometheus"):
+        wait_for(cluster.reported, 240, 2)
     kinds = "daemonset,deployment,clusterrolebinding,clusterrole,serviceaccount"
     cluster.kubectl(f"delete --selector=app.kubernetes.io/name=wattledger {kinds}")
     assert not cluster.kubectl(f"get --output=name --selector=app.kubernetes.io/name=wattledger {kinds}")

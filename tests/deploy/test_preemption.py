@@ -1,4 +1,4 @@
-"""Real node processes, a real Prometheus that finds them in a file, and the real rules."""
+"""Real node processes, a real Prometheus that finds them in a file, a real collector and the real rules."""
 
 import contextlib
 import json
@@ -12,15 +12,17 @@ import requests
 import yaml
 from pytest import approx
 
+from tests.support.collector import collector
 from tests.support.fake_node import FakeNode
 from tests.support.machine import drawing
-from tests.support.programs import ROOT, wait_for
+from tests.support.programs import ROOT, free_port, wait_for
 from tests.support.prometheus import prometheus
 from tests.support.scrape import Scrape, scrape
-from wattledger.stack import rules
+from wattledger.stack.export import export
 
 DEVICES = "wattledger_device_energy_joules_total"
 BOOKED_JOULES = "sum(team:wattledger_energy_kwh:total) * 3.6e6"
+NODES_UP = 'up{job="wattledger-node"}'
 BUSY_WATTS, IDLE_WATTS = 700, 72  # an H100
 
 
@@ -28,22 +30,20 @@ BUSY_WATTS, IDLE_WATTS = 700, 72  # an H100
 def watching(directory, nodes, scrape_seconds):
     """The shipped scrape config for a list of nodes, at a quicker pace."""
     config = yaml.safe_load((ROOT / "deploy/prometheus/files.yml").read_text())
-    config["scrape_configs"][0]["scrape_interval"] = f"{scrape_seconds}s"
-    config["rule_files"] = ["ledger.yml"]
-    (directory / "nodes").mkdir(parents=True)
-    (directory / "ledger.yml").write_text(rules.render(interval_seconds=3))
+    for job in config["scrape_configs"]:
+        job["scrape_interval"] = f"{scrape_seconds}s"
+    port = free_port()
+    config["scrape_configs"][1]["static_configs"] = [{"targets": [f"127.0.0.1:{port}"]}]
+    config["rule_files"] = ["alerts/*.rules.yml"]
+    export(directory, interval_seconds=3)
+    (directory / "nodes").mkdir()
     targets = [f"127.0.0.1:{node.port}" for node in nodes]
     (directory / "nodes/fleet.json").write_text(json.dumps([{"targets": targets}]))
-    with prometheus(directory, config) as server:
+    with (
+        prometheus(directory, config) as server,
+        collector(directory, {"prometheus": {"url": server.url}}, port),
+    ):
         yield server
-
-
-def wait_until_booked(server):
-    """Until the rules have run on scrapes from after this moment."""
-    now = time.time()
-    wait_for(lambda: server.total('min(timestamp(up{job="wattledger-node"}))') > now, 120, 0.5)
-    now = time.time()
-    wait_for(lambda: server.total("min(timestamp(team:wattledger_energy_kwh:total))") > now, 120, 0.5)
 
 
 @pytest.fixture
@@ -84,14 +84,13 @@ def test_a_node_that_returns_with_an_empty_disk_neither_loses_nor_doubles_energy
             with node.started("--interval=0.2", state=f"disk{life}") as process:
                 node.wait_until_ready()
                 started = time.time()
-                wait_for(lambda now=started: server.total("timestamp(up) and up == 1") > now)
+                wait_for(lambda now=started: server.total(f"timestamp({NODES_UP}) and up == 1") > now)
                 node.set_job(7, 1)
                 node.package.add_joules(joules)
                 process.terminate()
                 assert process.wait(60) == 0
-        wait_until_booked(server)
-        assert server.total(BOOKED_JOULES) == approx(390)
-        assert server.total("job:wattledger_energy_kwh:total * 3.6e6") == approx(390)
+        for total in (BOOKED_JOULES, "job:wattledger_energy_kwh:total * 3.6e6"):
+            wait_for(lambda total=total: server.total(total) == approx(390), 120, 0.5)
         assert server.total('job:wattledger_energy_kwh:total{job_id="7"}') > 0
         assert not server.rule_errors()
 
@@ -109,7 +108,7 @@ def test_fifty_nodes_of_which_fifteen_are_preempted_lose_under_a_thousandth(tmp_
             stack.callback(processes[node].kill)
         for node in nodes:
             node.wait_until_ready()
-        wait_for(lambda: server.total("up") == len(nodes), 120, 0.5)
+        wait_for(lambda: server.total(NODES_UP) == len(nodes), 120, 0.5)
 
         def live(node, seconds):
             watts[node.package] = BUSY_WATTS
@@ -128,7 +127,10 @@ def test_fifty_nodes_of_which_fifteen_are_preempted_lose_under_a_thousandth(tmp_
             list(pool.map(live, nodes, lives))
         for node in set(nodes).difference(preempted):
             wait_for(lambda node=node: scrape(node.url).total(DEVICES) == approx(node.package.true_uj / 1e6))
-        wait_until_booked(server)
+        now = time.time()
+        wait_for(lambda: server.total(f"min(timestamp({NODES_UP}))") > now, 120, 0.5)
+        scraped = server.total(f"max_over_time({DEVICES}[10m])")
+        wait_for(lambda: server.total(BOOKED_JOULES) == approx(scraped), 120, 0.5)
         used = sum(node.package.true_uj for node in nodes) / 1e6
         lost = 1 - server.total(BOOKED_JOULES) / used
         print(f"lost {lost:.4%} of {used:.0f} J")

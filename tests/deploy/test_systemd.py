@@ -9,15 +9,21 @@ import pytest
 from pytest import approx
 
 from tests.beds import bed
+from tests.deploy.ledger import REPORT, backup_and_restore, inside, reported_kwh
 from tests.support.machine import Machine, drawing
 from tests.support.nvml import StandInNvml
+from tests.support.postgres import postgres
 from tests.support.programs import ROOT, need, wait_for
+from tests.support.prometheus import prometheus, scraping
 from tests.support.scrape import scrape
 
 UNITS = sorted((ROOT / "deploy/systemd").glob("*.service"))
 DEVICES = "wattledger_device_energy_joules_total"
 JOBS = "wattledger_job_energy_joules_total"
 COUNTER = "/sys/class/powercap/intel-rapl:0/energy_uj"
+LEDGER = "/var/lib/wattledger-collector/ledger.db"
+# Only the second replica ever runs.
+REPLICAS = ("http://127.0.0.1:9191", "http://127.0.0.1:9192")
 SLURM_CONF = """\
 ClusterName=test
 SlurmctldHost=node1(127.0.0.1)
@@ -61,18 +67,18 @@ def test_the_install_script_names_a_wrong_option(arguments, message):
 class Server:
     """A machine with one RAPL counter that only root can read, and a GPU."""
 
-    def __init__(self, inside, checkout):
-        self.run, self.path, self._call = inside.run, inside.path, inside.call
+    def __init__(self, sandbox, checkout):
+        self.bed, self.run, self.path = sandbox, sandbox.run, sandbox.path
         self._checkout = checkout
         # What PrivateDevices copies from an ordinary /dev.
         self.run("mount", "--mkdir", "--types=devpts", "devpts", "/dev/pts")
         self.run("sh", "-ec", "ln -sf pts/ptmx /dev/ptmx; mkdir -p /dev/shm")
-        machine = Machine(inside.work)
+        machine = Machine(sandbox.work)
         self.package = machine.add_zone("intel-rapl:0", "package-0")
         self.package.file.chmod(0o400)
         for folder in ("class", "devices/virtual"):
             self.run("mount", "--bind", machine.sysfs / folder, f"/sys/{folder}")
-        nvml = StandInNvml(inside.work)
+        nvml = StandInNvml(sandbox.work)
         self.gpu = nvml.add_gpu()
         # Under /dev, so that a unit which hid the devices would not find the GPU.
         self.run("mount", "--mkdir", "--bind", nvml.library.parent, "/dev/nvml")
@@ -80,6 +86,7 @@ class Server:
         self.path("/etc/wattledger/node.env").write_text(
             "LD_LIBRARY_PATH=/dev/nvml\nSTAND_IN_NVML=/dev/nvml/state\nWATTLEDGER_INTERVAL=0.5\n"
         )
+        self.path("/etc/wattledger/collector.env").write_text("WATTLEDGER_INTERVAL=2\n")
 
     def install(self, *arguments):
         """What it printed, with the exit status last."""
@@ -89,7 +96,26 @@ class Server:
         )
 
     def scrape(self, port=9999):
-        return self._call(scrape, f"http://127.0.0.1:{port}")
+        return self.bed.call(scrape, f"http://127.0.0.1:{port}")
+
+    def scraped(self, directory):
+        return inside(
+            self.bed, prometheus(directory, scraping("127.0.0.1:9999", "127.0.0.1:9878"), port=9192)
+        )
+
+    def shell(self, script, **options):
+        script = f'PATH=/usr/local/bin:$PATH; sudo() {{ "$@"; }}\n{script}'
+        return self.run("sh", "-ec", script, **options)
+
+    def reported_joules(self):
+        return reported_kwh(self.shell(" ".join(REPORT), check=False)) * 3.6e6
+
+    def book(self, joules):
+        """Uses energy, and waits until the ledger has all that the node has metered."""
+        before = self.scrape().total(DEVICES)
+        self.package.add_joules(joules)
+        wait_for(lambda: self.scrape().total(DEVICES) == approx(before + joules))
+        wait_for(lambda: self.reported_joules() == approx(before + joules, rel=1e-3), 120, 1)
 
     def show(self, name, unit="wattledger-node"):
         return self.run("systemctl", "show", "--value", "--property", name, unit).strip()
@@ -100,12 +126,16 @@ class Server:
 
 @pytest.fixture(scope="module")
 def server(checkout, tmp_path_factory):
-    with bed("systemd", tmp_path_factory.mktemp("systemd"), BINDS=checkout) as inside:
-        server = Server(inside, checkout)
+    with bed("systemd", tmp_path_factory.mktemp("systemd"), BINDS=checkout) as sandbox:
+        server = Server(sandbox, checkout)
         refusal = server.install()
         assert "--zone world" in refusal and refusal.endswith("1\n")
         assert not server.path("/opt/wattledger").exists()
-        output = server.install("--zone", "NO", "--listen-address", "127.0.0.1:9999", "--collector")
+        replicas = [f"--prometheus-url={url}" for url in REPLICAS]
+        output = server.install(
+            "--zone", "NO", "--listen-address", "127.0.0.1:9999", "--collector", *replicas
+        )
+        assert f"from Prometheus at {' '.join(REPLICAS)}," in output
         assert output.endswith("\n0\n"), output
         yield server
 
@@ -123,6 +153,36 @@ def test_the_node_keeps_its_counters_across_a_restart(server):
     assert server.show("MainPID") != pid and after.counters() == counters
     assert {sample.labels["grid_zone"] for sample in after.select(JOBS)} == {"NO"}
     assert {sample.labels["method"] for sample in after.select(DEVICES)} == {"counter"}
+
+
+@pytest.mark.root
+def test_the_hardened_collector_keeps_a_ledger_that_can_be_restored(server, tmp_path):
+    with server.scraped(tmp_path):
+        server.book(60)
+    joules = server.reported_joules()
+    backup, restore = backup_and_restore("systemd")
+    server.shell(backup)
+    server.run("systemctl", "stop", "wattledger-collector")
+    server.path(LEDGER).write_text("damaged")
+    server.shell(restore)
+    assert wait_for(server.reported_joules, every=1) == approx(joules)
+
+
+@pytest.mark.root
+def test_the_hardened_collector_keeps_its_ledger_in_postgresql(server, tmp_path):
+    variables = server.path("/etc/wattledger/collector.env")
+    usual = variables.read_text()
+    with inside(server.bed, postgres(tmp_path)) as database, server.scraped(tmp_path / "prometheus"):
+        variables.write_text(f"{usual}WATTLEDGER_LEDGER_URL={server.bed.call(database.new_database)}\n")
+        try:
+            server.run("systemctl", "restart", "wattledger-collector")
+            server.book(70)
+            assert server.scrape(9878).total("wattledger_source_up", source="ledger")
+            database.stop()
+            wait_for(lambda: not server.scrape(9878).total("wattledger_source_up", source="ledger"))
+        finally:
+            variables.write_text(usual)
+            server.run("systemctl", "restart", "wattledger-collector")
 
 
 @pytest.mark.root
@@ -199,6 +259,8 @@ def test_a_wrong_upgrade_changes_nothing(server):
     before = server.show("MainPID"), server.run("find", "/opt/wattledger", "-maxdepth", "1")
     refusal = server.install("--zone=DE", "--listen-address=:1")
     assert "has zone NO, not DE" in refusal and refusal.endswith("1\n")
+    refusal = server.install("--prometheus-url=http://me:secret@127.0.0.1", "--listen-address=:1")
+    assert "--prometheus-url: " in refusal and "secret" not in refusal and refusal.endswith("1\n")
     assert (server.show("MainPID"), server.run("find", "/opt/wattledger", "-maxdepth", "1")) == before
     assert "127.0.0.1:9999" in server.path("/etc/wattledger/node.env").read_text()
 
@@ -232,6 +294,7 @@ def test_uninstalling_and_installing_again_keeps_the_books_and_the_settings(serv
 
     for _ in range(2):
         assert (output := server.install("--zone=no")).endswith("\n0\n"), output
+        assert "need one collector" in output
         after = server.scrape()
         assert after.counters() == counters and after.total("wattledger_pue") == 1.3
     assert len(list(server.path("/opt/wattledger").glob("release.*"))) == 1
