@@ -2,6 +2,13 @@
 
 import time
 
+BUDGETS = [
+    {scope: "*", "period": period, "limit": "500 kg"}
+    for scope in ("team", "user")
+    for period in ("day", "month")
+]
+"""With 20 teams and 200 users, these are 440."""
+
 
 def cpu_seconds(pid):
     """A process's CPU time to the nanosecond, ended threads included; /proc counts in hundredths."""

@@ -10,7 +10,7 @@ import requests
 from wattledger.config.servers import ServerConfig
 from wattledger.errors import UserError
 
-MAX_REPLY_BYTES = 256 << 20
+MAX_REPLY_BYTES = 1 << 30
 Parameters = Mapping[str, str | Sequence[str]]
 
 _CONNECT_SECONDS = 10
@@ -61,7 +61,7 @@ class Endpoint:
                 for chunk in reply.iter_content(1 << 20):
                     body += chunk
                     if len(body) > MAX_REPLY_BYTES:
-                        raise UserError(f"{self.url} sent over {MAX_REPLY_BYTES >> 20} MiB in one reply.")
+                        raise UserError(f"{self.url} sent over {MAX_REPLY_BYTES >> 30} GiB in one reply.")
                 return reply.status_code, body
         except requests.exceptions.SSLError:
             raise UserError(f"TLS to {self.url} failed. For a private CA, set {section}.ca_file.") from None

@@ -124,6 +124,17 @@ def test_a_replica_out_of_reach_holds_nothing_up_and_is_reported(bench):
     assert up == {"ledger": 1, f"prometheus/{gone}": 0, f"prometheus/{server.url}": 1}
 
 
+def test_a_shard_out_of_reach_makes_its_own_jobs_partial(bench):
+    fleets = {name: Fleet([Job(name, START + 10, START + DAY, team=name, nodes=(name,))]) for name in "ab"}
+    a, b = (bench.prometheus(fleet, name) for name, fleet in fleets.items())
+    keeper = bench.keeper(a, b)
+    b.run(START + HOUR)
+    follow(START + HOUR, keeper, a, every=HOUR)
+    b.process.kill()
+    follow(START + 2 * HOUR, keeper, a)
+    assert {row["team"]: row["partial"] for row in keeper.usage(START)["rows"]} == {"a": False, "b": True}
+
+
 def test_a_prometheus_that_comes_back_without_its_last_two_hours_books_nothing_twice(bench):
     fleet = Fleet(jobs(5))
     server, keeper = bench.site(fleet, budgets=BUDGETS)

@@ -122,7 +122,7 @@ def test_the_configs_price_and_time_zone_apply(past, tmp_path):
 def test_a_period_that_reaches_past_the_data_is_partial_in_every_format(past):
     found = data(past, "--from=2025-12-31", "--to=2026-01")
     assert found["partial"]
-    assert [hole["to"][5:16] for hole in found["missing"]] == ["12-31T23:54", "02-01T00:00"]
+    assert [hole["to"][5:16] for hole in found["missing"]] == ["01-01T00:04", "02-01T00:00"]
     assert found["missing"][1]["from"][11:19] in ("03:59:59", "04:00:00")
     assert words(report(past, "--period=2026-01"))[0][0].endswith("(partial)")
     sheet = report(past, "--period=2026-01", "--format=csv")

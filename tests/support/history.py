@@ -138,4 +138,6 @@ def history(
 def scraped(directory, fleet):
     """A Prometheus that only scrapes the fleet."""
     with prometheus(directory, None, *KEEP_IN_MEMORY) as server:
-        yield History(server.url, fleet)
+        past = History(server.url, fleet)
+        past.process = server.process
+        yield past

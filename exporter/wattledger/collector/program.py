@@ -1,6 +1,7 @@
 """The collector: runs the site's loops, and serves what each of them last showed."""
 
 import fcntl
+import gc
 import logging
 import signal
 import threading
@@ -165,6 +166,11 @@ def _claim(state_dir: Path) -> IO[str]:
     return claim
 
 
+def collect_garbage_seldom() -> None:
+    """A booking makes a million short-lived objects. Searching them for cycles took a fifth of our CPU."""
+    gc.set_threshold(100_000)
+
+
 def run(
     config_file: Path | None,
     prometheus_url: Sequence[str],
@@ -175,6 +181,7 @@ def run(
     interval: float,
 ) -> None:
     start_logging()
+    collect_garbage_seldom()
     signals = Signals()
     collector = Collector(
         lambda: with_urls(load_config(config_file), prometheus=prometheus_url, ledger=ledger_url),

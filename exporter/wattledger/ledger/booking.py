@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from operator import mul, sub
+from operator import gt, mul, sub
 from typing import cast, get_args
 
 from sqlalchemy import Connection
@@ -100,8 +100,8 @@ class _ExporterBooking:
             return
         booked = list(epoch.joules)
         for moment in times:
-            joules = list(map(max, samples.joules[moment], booked))
-            if joules != booked:
+            if any(map(gt, samples.joules[moment], booked)):
+                joules = list(map(max, samples.joules[moment], booked))
                 use_time = self._latest_use(epoch, samples, moment)
                 if use_time > self._horizon:
                     break

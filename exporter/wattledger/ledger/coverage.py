@@ -57,7 +57,9 @@ class Coverage(Struct):
         end = self.end
         if self.start >= min(period.end, end + 1) or end + LATE_SECONDS < period.start:
             return [period]
-        before = [Period(period.start, int(self.start))] if period.start < int(self.start) else []
+        before = []
+        if period.start < int(self.start):
+            before.append(Period(period.start, min(period.end, int(self.first_scrape or self.start))))
         if period.end > end + LATE_SECONDS:
             return [*before, Period(max(period.start, math.ceil(end)), period.end)]
         return before

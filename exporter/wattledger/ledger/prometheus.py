@@ -1,7 +1,8 @@
 """Queries to Prometheus, or to anything with its API."""
 
 import json
-from typing import Generic, TypeVar
+import math
+from collections.abc import Iterator
 
 import msgspec
 from msgspec import Struct
@@ -17,23 +18,25 @@ _WHOLE_ANSWERS = {"partial_response": "false", "deny_partial_response": "1", "no
 
 Sample = tuple[float, float]
 """A time and a value."""
-L = TypeVar("L")
 
 
-class Series(Struct, Generic[L], gc=False):
-    metric: L
+class Series(Struct, gc=False):
+    metric: Labels
     value: Sample = (0, 0)
     values: list[Sample] = []
 
 
-class _Data(Struct, Generic[L]):
-    result: list[Series[L]] = []
+class _Data(Struct):
+    result: list[msgspec.Raw] = []
 
 
-class _Reply(Struct, Generic[L]):
+class _Reply(Struct):
     status: str
-    data: _Data[L] | None = None
+    data: _Data | None = None
     error: str = ""
+
+
+_SERIES = msgspec.json.Decoder(Series, strict=False)
 
 
 def quoted(text: str) -> str:
@@ -52,29 +55,31 @@ class Prometheus(Endpoint):
             self.headers[config.tenant_header] = config.tenant
 
     def clock(self) -> float:
-        return self._query("query", dict, query="vector(time())")[0].value[1]
+        return min(
+            (series.value[1] for series in self._query("query", query="vector(time())")), default=math.inf
+        )
 
     def values(self, promql: str, at: float) -> list[tuple[Labels, float]]:
-        return [(series.metric, series.value[1]) for series in self.series(promql, at, Labels)]
+        return [(series.metric, series.value[1]) for series in self.series(promql, at)]
 
-    def series(self, promql: str, at: float, labels: type[L]) -> list[Series[L]]:
-        """`labels` is the type into which each series' labels are read."""
-        return self._query("query", labels, query=promql, time=f"{at:.3f}")
+    def series(self, promql: str, at: float) -> Iterator[Series]:
+        return self._query("query", query=promql, time=f"{at:.3f}")
 
     def steps(self, promql: str, start: int, end: int, step: int) -> list[Sample]:
         """The values over time of a query that gives one series."""
-        found = self._query("query_range", dict, query=promql, start=str(start), end=str(end), step=str(step))
+        found = self._query("query_range", query=promql, start=str(start), end=str(end), step=str(step))
         return [sample for series in found for sample in series.values]
 
-    def _query(self, path: str, labels: type[L], **form: str) -> list[Series[L]]:
+    def _query(self, path: str, **form: str) -> Iterator[Series]:
+        """Each series is decoded only when it is needed, since decoded they take several times the memory."""
         status, body = self.ask("POST", f"/api/v1/{path}", form | _WHOLE_ANSWERS)
         try:
-            reply = msgspec.json.decode(body, type=_Reply[labels], strict=False)  # type: ignore[valid-type]
+            reply = msgspec.json.decode(body, type=_Reply)
+            if reply.status != "success" or reply.data is None:
+                raise UserError(f"{self.url} could not answer (HTTP {status}): {reply.error[:300]!r}")
+            yield from map(_SERIES.decode, reply.data.result)
         except (msgspec.DecodeError, ValueError, RecursionError):
             raise UserError(
                 f"{self.url} did not answer as Prometheus does (HTTP {status})."
                 " Its URL is what comes before /api/v1/query."
             ) from None
-        if reply.status != "success" or reply.data is None:
-            raise UserError(f"{self.url} could not answer (HTTP {status}): {reply.error[:300]!r}")
-        return reply.data.result

@@ -16,9 +16,9 @@ from wattledger.ledger import audit, booking, rows, schema, scrapes, silence
 from wattledger.ledger.coverage import Coverage, earliest
 from wattledger.ledger.database import Database
 from wattledger.ledger.journal import Journal
-from wattledger.ledger.prometheus import Prometheus, Series
+from wattledger.ledger.prometheus import Prometheus
 from wattledger.periods import DAY, HOUR
-from wattledger.records import Labels, Tariff
+from wattledger.records import Tariff
 
 MINUTE = 60
 LOOK_BACK_SECONDS = 1100 * DAY
@@ -114,7 +114,7 @@ class Reader:
 
     def _position(self, source: Prometheus, until: float) -> _Position:
         with self._database.read() as connection:
-            if position := rows.load_state(connection, f"prometheus/{source.url}", _Position):
+            if position := rows.load_state(connection, _state_name(source.url), _Position):
                 return position
             coverage = Coverage.load(connection)
             if self.since is not None or not coverage.caught_up:
@@ -153,35 +153,33 @@ class Reader:
         return minutes
 
     def _book(self, plans: Sequence[_Plan], first: int, last: int, now: float) -> None:
-        found: list[Series[Labels]] = []
-        counted = 0.0
+        found, counted = scrapes.Scrapes(), 0.0
         for plan in plans:
             if counts := [count for minute, count in plan.due.items() if minute <= last]:
                 start, end = first - MINUTE - _SETTLE_SECONDS, min(last, plan.now)
                 try:
-                    found += plan.source.series(f"{scrapes.SELECTOR}[{math.ceil(end - start)}s]", end, Labels)
+                    found.add(plan.source.series(f"{scrapes.SELECTOR}[{math.ceil(end - start)}s]", end))
                     counted += sum(counts)
                 except UserError as error:
                     self.faults[plan.source.url] = error
         if counted:
-            self._samples_per_count = sum(len(series.values) for series in found) / counted
-        sorted_scrapes = scrapes.Scrapes(found)
-        del found
+            self._samples_per_count = found.sample_count / counted
+        found.drop_unscraped()
         with self._database.write() as connection:
-            booking.book_intensities(connection, sorted_scrapes)
+            booking.book_intensities(connection, found)
             journal = Journal(connection, now, self._price)
             coverage = journal.coverage
             coverage.uncounted_until = max(
                 coverage.uncounted_until, *(plan.old_rules_until for plan in plans)
             )
-            outages = silence.outages(sorted_scrapes, coverage.read_through)
-            booking.book(journal, sorted_scrapes, self._tariff)
+            outages = silence.outages(found, coverage.read_through)
+            booking.book(journal, found, self._tariff)
             journal.save()
             silence.note_nodes_gone(connection, outages)
             for plan in plans:
                 if plan.source.url not in self.faults:
                     plan.advance(last)
-                    rows.store_state(connection, f"prometheus/{plan.source.url}", plan.position)
+                    rows.store_state(connection, _state_name(plan.source.url), plan.position)
 
     def _finish(self, plans: Sequence[_Plan], end: int, caught_up: bool) -> None:
         now = max(plan.now for plan in plans)
@@ -189,16 +187,16 @@ class Reader:
         with self._database.write() as connection:
             for plan in plans:
                 plan.advance(end)
-                rows.store_state(connection, f"prometheus/{plan.source.url}", plan.position)
+                rows.store_state(connection, _state_name(plan.source.url), plan.position)
             if caught_up:
                 coverage = Coverage.load(connection)
                 coverage.caught_up = True
                 if targets:  # It is scraping, so if no node was scraped lately, there is none to scrape.
                     coverage.read_through = now
                 coverage.store(connection)
-                silence.note_failing_targets(
-                    connection, {target for target, up in targets.items() if not up}, now
-                )
+                down = {target for target, up in targets.items() if not up}
+                positions = (rows.load_state(connection, _state_name(url), _Position) for url in self.faults)
+                silence.note_failing(connection, down, [each.minute for each in positions if each], now)
 
     def _targets(self, plans: Sequence[_Plan]) -> dict[tuple[str, str], bool]:
         """By job and instance: whether any replica's last scrape succeeded."""
@@ -221,6 +219,10 @@ def _far(plans: Sequence[_Plan], minutes: Sequence[int], minute: int) -> bool:
     if minute - minutes[0] > _LONGEST_READING_SECONDS:
         return True
     return any(skipped in plan.position.counts for plan in plans for skipped in between)
+
+
+def _state_name(url: str) -> str:
+    return f"prometheus/{url}"
 
 
 def _floor(moment: float) -> int:

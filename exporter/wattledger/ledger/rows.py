@@ -41,6 +41,8 @@ def load_among(
 
 def store(connection: Connection, table: Table, rows: Collection[Struct]) -> None:
     """Inserts each row, or replaces the one with its key."""
+    if not rows:
+        return
     insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
     changes = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
     upsert = insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=changes)

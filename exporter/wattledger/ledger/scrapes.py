@@ -34,7 +34,7 @@ _ZONE_METRICS = {
 }
 SELECTOR = f'{{__name__=~"{"|".join([JOB_ENERGY, *_EPOCH_TIMES, *_NODE_METRICS, *_ZONE_METRICS])}"}}'
 
-_SLOT_INDEX = {pair: index for index, pair in enumerate(SLOTS)}
+_SLOT_INDEX: dict[tuple[str, str], int] = {pair: index for index, pair in enumerate(SLOTS)}
 _RENAMED = "exported_"
 _LONGEST_LABEL = 500
 """In characters. PostgreSQL cannot index much more."""
@@ -91,46 +91,55 @@ class Target(Struct):
 
 
 class Scrapes:
-    def __init__(self, found: Iterable[Series[Labels]]) -> None:
+    def __init__(self) -> None:
         self.targets: dict[Address, Target] = defaultdict(Target)
         self.live_intensities: dict[str, Values] = defaultdict(dict)
         self.live_ages: dict[str, Values] = defaultdict(dict)
-        epochs: dict[EpochKey, EpochSamples] = defaultdict(EpochSamples)
+        self.sample_count = 0
+        self._epochs: dict[EpochKey, EpochSamples] = defaultdict(EpochSamples)
+
+    def add(self, found: Iterable[Series]) -> None:
         for series in found:
+            self.sample_count += len(series.values)
             labels = own_labels(series.metric)
             name = labels.get("__name__", "")
-            samples = [sample for sample in series.values if 0 <= sample[1] < _LARGEST_VALUE]
-            if not samples:
-                continue
             if name == JOB_ENERGY:
-                self._add_counter(epochs, labels, samples)
-            elif name in _EPOCH_TIMES:
-                getattr(epochs[_epoch_key(labels)], _EPOCH_TIMES[name]).update(samples)
-            elif name in _NODE_METRICS:
-                family, names = _NODE_METRICS[name]
-                key = tuple(_text(labels.get(label, "")) for label in names)
-                getattr(self.targets[_address(labels)], family)[key].update(samples)
-            elif name in _ZONE_METRICS:
-                getattr(self, _ZONE_METRICS[name])[_text(labels.get("grid_zone", ""))].update(samples)
+                self._add_counter(labels, series.values)
+            elif samples := [sample for sample in series.values if 0 <= sample[1] < _LARGEST_VALUE]:
+                self._add_other(name, labels, samples)
+
+    def drop_unscraped(self) -> None:
+        """A target of which only a gauge or two has been stored so far is left for the next reading."""
         self.targets = {address: target for address, target in self.targets.items() if target.times()}
 
-    def _add_counter(
-        self, epochs: dict[EpochKey, EpochSamples], labels: Labels, samples: list[Sample]
-    ) -> None:
-        index = _SLOT_INDEX.get((labels.get("component"), labels.get("share")))  # type: ignore[arg-type]
+    def _add_other(self, name: str, labels: Labels, samples: list[Sample]) -> None:
+        if name in _EPOCH_TIMES:
+            getattr(self._epochs[_epoch_key(labels)], _EPOCH_TIMES[name]).update(samples)
+        elif name in _NODE_METRICS:
+            family, names = _NODE_METRICS[name]
+            key = tuple(_text(labels.get(label, "")) for label in names)
+            getattr(self.targets[_address(labels)], family)[key].update(samples)
+        elif name in _ZONE_METRICS:
+            getattr(self, _ZONE_METRICS[name])[_text(labels.get("grid_zone", ""))].update(samples)
+
+    def _add_counter(self, labels: Labels, samples: list[Sample]) -> None:
+        index = _SLOT_INDEX.get((labels.get("component", ""), labels.get("share", "")))
         if index is None:
             return  # The audit will find its energy.
         key, address = _epoch_key(labels), _address(labels)
-        epoch = self.targets[address].epochs[key] = epochs[key]
+        epoch = self._epochs[key]
         if epoch.name is None:
             names = (_text(labels.get(label, "")) for label in ("scheduler", "job_id", "job_name"))
             epoch.name = JobName(*names, *(_text(labels.get(label, UNKNOWN)) for label in ("team", "user")))
             epoch.place = Place(address.node, address.cluster, _text(labels.get("grid_zone", "")))
         joules = epoch.joules
         for moment, value in samples:
-            if moment not in joules:
-                joules[moment] = [0.0] * len(SLOTS)
-            joules[moment][index] = value
+            if 0 <= value < _LARGEST_VALUE:
+                if moment not in joules:
+                    joules[moment] = [0.0] * len(SLOTS)
+                joules[moment][index] = value
+        if joules:
+            self.targets[address].epochs[key] = epoch
 
 
 def nearest(family: Family, moment: float, *prefix: str) -> tuple[tuple[str, ...], float] | None:

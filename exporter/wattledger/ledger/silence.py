@@ -18,12 +18,21 @@ _LONGEST_SILENCE_SECONDS = 45 * DAY
 _LONGEST_SCRAPE_SECONDS = 300
 
 
-def note_failing_targets(connection: Connection, down: set[tuple[str, str]], now: float) -> None:
-    """`down` has the job and instance of each target that Prometheus lists, but cannot scrape."""
+def note_failing(
+    connection: Connection, down: set[tuple[str, str]], unread: Sequence[float], now: float
+) -> None:
+    """`down` has the job and instance of each target that Prometheus lists, but cannot scrape.
+
+    `unread` tells how far each Prometheus that is out of reach was read. It may be a shard, with nodes of its own.
+    """
     connection.execute(delete(schema.gaps).where(schema.gaps.c.reason == SILENT))
-    if down:
-        quiet = _last_scraped(connection, now - _LONGEST_SILENCE_SECONDS, now - LATE_SECONDS)
-        failing = [exporter for exporter in quiet if exporter.address[2:] in down]
+    if down or unread:
+        failing = [
+            exporter
+            for exporter in _last_scraped(connection, now - _LONGEST_SILENCE_SECONDS, now - LATE_SECONDS)
+            if exporter.address[2:] in down
+            or any(abs(exporter.last_scrape - moment) < _LONGEST_SCRAPE_SECONDS for moment in unread)
+        ]
         rows.store(
             connection, schema.gaps, list(_running_jobs(connection, failing, SILENT, now + LATE_SECONDS))
         )

@@ -43,9 +43,7 @@ BURN = Metric(
     (*_BUDGET, "window"),
     "The pace in a short and a long window, where 1 would use exactly the limit in a whole period.",
 )
-PARTIAL = Metric(
-    "wattledger_budget_partial", "gauge", _BUDGET, "1 if some of this period's use is missing or undated."
-)
+PARTIAL = Metric("wattledger_budget_partial", "gauge", _BUDGET, "1 if some of this period's use is missing.")
 ESTIMATED = Metric(
     "wattledger_budget_estimated_ratio",
     "gauge",

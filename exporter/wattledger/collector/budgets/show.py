@@ -43,7 +43,7 @@ def _figures(standing: Standing) -> Iterator[tuple[Metric, str, float]]:
 
 def section(standings: Sequence[Standing]) -> page.Html:
     headers = ("Budget", "State", ">Used", ">Projected", ">Limit")
-    note = "Partial: some of the period's use is missing or undated." * any(s.partial for s in standings)
+    note = "Partial: some of the period's use is missing." * any(s.partial for s in standings)
     return page.table("Budgets", headers, map(_row, standings), note)
 
 
