@@ -50,7 +50,8 @@ def test_the_node_and_the_help_load_no_heavy_library():
     code = (
         "import sys, wattledger.node.program, wattledger.cli as cli;"
         "cli.main(['--help'], standalone_mode=False);"
-        "print({'requests', 'rich', 'grpc', 'psutil', 'bcrypt', 'dateutil', 'sqlalchemy'} & sys.modules.keys())"
+        "heavy = {'requests', 'rich', 'grpc', 'psutil', 'bcrypt', 'dateutil', 'sqlalchemy'};"
+        "print(heavy & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("set()\n")
 

@@ -23,7 +23,7 @@ def note_failing(
 ) -> None:
     """`down` has the job and instance of each target that Prometheus lists, but cannot scrape.
 
-    `unread` tells how far each Prometheus that is out of reach was read. It may be a shard, with nodes of its own.
+    `unread` tells how far each Prometheus that is out of reach was read. It may be a shard.
     """
     connection.execute(delete(schema.gaps).where(schema.gaps.c.reason == SILENT))
     if down or unread:
