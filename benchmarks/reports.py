@@ -21,10 +21,10 @@ from wattledger.ledger.database import Database
 from wattledger.ledger.factors import store_intensities
 from wattledger.ledger.journal import Energy, Journal
 from wattledger.periods import DAY
-from wattledger.records import JobName, Place, Tariff
+from wattledger.records import EmissionFactor, JobName, Place
 
 PLACES, USERS, WATTS, DAYS, MEAN_SECONDS = 4000, 200, 120, 366, 84_000
-TARIFF = Tariff("DE", 340, "yearly", 1.2)
+FACTOR = EmissionFactor("DE", 340, "yearly", 1.2)
 REPORTS = (
     "--period=365d --by=team",
     "--period=365d --by=user",
@@ -45,7 +45,7 @@ def book_year(database, now):
             store_intensities(connection, "DE", live)
             journal = Journal(connection, day + DAY, None)
             journal.load_epochs(key for key, _ in running if key)
-            tariff_id = journal.tariff_id("lab", TARIFF, None, "exporter")
+            factor_set_id = journal.factor_set_id("lab", FACTOR, None, "exporter")
             for index in range(PLACES):
                 key, end = running[index]
                 at, place = day, Place(f"node{index % 200}", "lab", "DE")
@@ -62,7 +62,9 @@ def book_year(database, now):
                         journal.open_epoch(key[0], name, place, at).exporter_id = index % 200
                     epoch, until = journal.epochs[key], min(end, day + DAY)
                     joules = WATTS * (until - at)
-                    journal.post(epoch.run_id, tariff_id, Energy(at, until, joules, joules / 4), counted=True)
+                    journal.post(
+                        epoch.run_id, factor_set_id, Energy(at, until, joules, joules / 4), counted=True
+                    )
                     epoch.set_joules([part + joules / 6 for part in epoch.joules[:6]] + [0, 0])
                     epoch.last_use_time, epoch.scrape_time, epoch.ended, at = (
                         until,

@@ -13,7 +13,7 @@ import yaml
 
 from wattledger.config import Config, load_config
 from wattledger.errors import UserError
-from wattledger.grid import tariff
+from wattledger.grid import site_factor
 from wattledger.serve.server import split_address
 
 ETC = Path("/etc/wattledger")
@@ -23,7 +23,7 @@ ADDRESS, PROMETHEUS = "WATTLEDGER_WEB_LISTEN_ADDRESS", "WATTLEDGER_PROMETHEUS_UR
 def settle_config(zone: str, cloud_region: str, given: str) -> bytes:
     """The config file as it is to be. One that exists is replaced only by a whole file."""
     grid = {key: value for key, value in (("zone", zone), ("cloud_region", cloud_region)) if value}
-    asked = tariff(msgspec.convert({"grid": grid}, Config))
+    asked = site_factor(msgspec.convert({"grid": grid}, Config))
     path = Path(given) if given else ETC / "config.yml"
     if grid and not (given or path.exists()):
         return yaml.safe_dump({"grid": grid}).encode()
@@ -37,7 +37,7 @@ def settle_config(zone: str, cloud_region: str, given: str) -> bytes:
                 else "--zone DE, --cloud-region gcp/europe-west1, or --zone world for the world average"
             )
         )
-    if (found := tariff(config).grid_zone) != asked.grid_zone and grid:
+    if (found := site_factor(config).grid_zone) != asked.grid_zone and grid:
         raise UserError(
             f"{path} has zone {found}, not {asked.grid_zone}; edit it, or replace it with --config"
         )

@@ -147,7 +147,7 @@ class Place(Struct, frozen=True, cache_hash=True, gc=False):
     grid_zone: str
 
 
-class Tariff(Struct, frozen=True):
+class EmissionFactor(Struct, frozen=True):
     """What turns a place's kWh into grams when there is no live intensity."""
 
     grid_zone: str
@@ -168,7 +168,7 @@ def slot(component: Component, share: Share) -> int:
     return SLOTS.index((component, share))
 
 
-class Counter(Struct, frozen=True, gc=False):
+class DeviceKey(Struct, frozen=True, gc=False):
     """Which device counter a figure belongs to."""
 
     node: str
@@ -177,13 +177,13 @@ class Counter(Struct, frozen=True, gc=False):
     method: Method
 
 
-class DeviceLine(Struct, frozen=True):
-    counter: Counter
+class DeviceEnergy(Struct, frozen=True):
+    counter: DeviceKey
     energy_uj: int
     idle_uj: int
 
 
-class JobLine(Struct, frozen=True, gc=False):
+class EpochEnergy(Struct, frozen=True, gc=False):
     """One epoch, as stored."""
 
     epoch: str
@@ -201,11 +201,11 @@ class JobLine(Struct, frozen=True, gc=False):
         return self.last_use_time - self.start_time
 
 
-class Statement(Struct, frozen=True):
+class Snapshot(Struct, frozen=True):
     """What the books hold on disk, and so what may be published."""
 
-    devices: tuple[DeviceLine, ...] = ()
-    jobs: tuple[JobLine, ...] = ()
+    devices: tuple[DeviceEnergy, ...] = ()
+    jobs: tuple[EpochEnergy, ...] = ()
     gap_seconds: dict[str, float] = {}
     """Time for which energy could not be recovered, by reason."""
     time: float = 0.0

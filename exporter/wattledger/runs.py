@@ -3,9 +3,9 @@
 import socket
 import struct
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from wattledger.records import SLOTS, Component, Device, Method, Tariff
+from wattledger.records import SLOTS, Component, Device, EmissionFactor, Method
 
 MAX_MESSAGE_BYTES = 8192
 
@@ -36,7 +36,7 @@ class Part(Struct):
 
 
 class Figures(Struct):
-    tariff: Tariff
+    factor: EmissionFactor = field(name="tariff")
     seconds: float = 0.0
     busy_us: int = 0
     """The time that the machine's figures cover, and its CPUs' work in that time."""

@@ -3,33 +3,33 @@ import pytest
 from wattledger.config import Config
 from wattledger.config.grid import GridConfig
 from wattledger.errors import UserError
-from wattledger.grid import tariff
+from wattledger.grid import site_factor
 from wattledger.grid.yearly import regions, zones
-from wattledger.records import Tariff
+from wattledger.records import EmissionFactor
 
 
 def site(pue=None, **grid):
-    return tariff(Config(pue=pue, grid=GridConfig(**grid)))
+    return site_factor(Config(pue=pue, grid=GridConfig(**grid)))
 
 
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({}, Tariff("world", 473, "guess", 1)),
-        ({"zone": "World"}, Tariff("world", 473, "yearly", 1)),
-        ({"zone": "de", "pue": 1.4}, Tariff("DE", 342, "yearly", 1.4)),
-        ({"zone": "UK"}, Tariff("GB", 176, "yearly", 1)),
-        ({"zone": "NA"}, Tariff("NA", 93, "yearly", 1)),
-        ({"zone": "RU"}, Tariff("RU", 450, "yearly", 1)),
-        ({"zone": "FR", "intensity": 0}, Tariff("FR", 0, "fixed", 1)),
-        ({"cloud_region": "gcp/asia-southeast1"}, Tariff("SG", 483, "yearly", 1.13)),
-        ({"cloud_region": "GCP/europe-west1-b", "pue": 1.2}, Tariff("BE", 180, "yearly", 1.2)),
-        ({"cloud_region": "aws/us-west-2a"}, Tariff("US-NW-BPAT", 129, "yearly", 1.135)),
-        ({"cloud_region": "azure/West Europe"}, Tariff("NL", 253, "yearly", 1.185)),
-        ({"cloud_region": "gcp/us-central1", "zone": "US"}, Tariff("US", 414, "yearly", 1.11)),
+        ({}, EmissionFactor("world", 473, "guess", 1)),
+        ({"zone": "World"}, EmissionFactor("world", 473, "yearly", 1)),
+        ({"zone": "de", "pue": 1.4}, EmissionFactor("DE", 342, "yearly", 1.4)),
+        ({"zone": "UK"}, EmissionFactor("GB", 176, "yearly", 1)),
+        ({"zone": "NA"}, EmissionFactor("NA", 93, "yearly", 1)),
+        ({"zone": "RU"}, EmissionFactor("RU", 450, "yearly", 1)),
+        ({"zone": "FR", "intensity": 0}, EmissionFactor("FR", 0, "fixed", 1)),
+        ({"cloud_region": "gcp/asia-southeast1"}, EmissionFactor("SG", 483, "yearly", 1.13)),
+        ({"cloud_region": "GCP/europe-west1-b", "pue": 1.2}, EmissionFactor("BE", 180, "yearly", 1.2)),
+        ({"cloud_region": "aws/us-west-2a"}, EmissionFactor("US-NW-BPAT", 129, "yearly", 1.135)),
+        ({"cloud_region": "azure/West Europe"}, EmissionFactor("NL", 253, "yearly", 1.185)),
+        ({"cloud_region": "gcp/us-central1", "zone": "US"}, EmissionFactor("US", 414, "yearly", 1.11)),
     ],
 )
-def test_the_tariff_follows_the_config(settings, expected):
+def test_the_factor_follows_the_config(settings, expected):
     assert site(**settings) == expected
 
 

@@ -12,13 +12,13 @@ from tests.support.cloud_monitoring import Worker, cloud_monitoring
 from tests.support.collector import NOON, context, scraped
 from tests.support.dataflow import footprint
 from tests.support.history import DAY, HOUR, START, Fleet, Job
-from wattledger.accounting.books import Books
+from wattledger.accounting.energy_store import EnergyStore
 from wattledger.collector.dataflow.loop import DataflowLoop
 from wattledger.collector.dataflow.monitoring import Monitoring
 from wattledger.collector.loop import Step
 from wattledger.host import Clock
-from wattledger.records import Tariff
-from wattledger.serve.metrics import BookFamilies, tariff_families
+from wattledger.records import EmissionFactor
+from wattledger.serve.metrics import SnapshotFamilies, factor_families
 
 UPGRADE = START + 12 * HOUR
 BUDGETS = [
@@ -122,9 +122,9 @@ def poll_dataflow(keeper, google, times):
 
 def old_counters(server, state):
     """What the old collector had published of that state, as Prometheus stored it."""
-    with closing(Books(state / "dataflow.db", {}, 100, Clock())) as books:
-        tariffs = [("dataflow/europe-west1", Tariff("BE", 180, "yearly", 1.09))]
-        families = [*BookFamilies("", "")(books.statement), *tariff_families(tariffs, "", None)]
+    with closing(EnergyStore(state / "dataflow.db", {}, 100, Clock())) as books:
+        factors = [("dataflow/europe-west1", EmissionFactor("BE", 180, "yearly", 1.09))]
+        families = [*SnapshotFamilies("", "")(books.snapshot), *factor_families(factors, "", None)]
     samples = scraped(Step(0, families)).samples
     server.write(
         (s.labels | {"__name__": s.name}, [(NOON + 5, NOON if "start_time" in s.name else s.value)])

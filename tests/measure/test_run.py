@@ -15,7 +15,7 @@ from tests.support.programs import free_port, missing, need, running, wait_for
 from tests.support.scrape import scrape
 from wattledger import runs
 from wattledger.measure.exporters import cut_to_fit, missed_gpu_work
-from wattledger.records import Tariff
+from wattledger.records import EmissionFactor
 
 BURN = f"{sys.executable} -S -c 'import time\nwhile time.process_time() < 0.3: pass'"
 
@@ -151,14 +151,14 @@ def test_a_shared_gpu_is_split_by_use_and_measured_stands_apart_from_modelled(tm
 
 
 def test_an_exporters_machine_figures_are_cut_to_the_commands_time():
-    tariff = Tariff("DE", 300, "yearly", 1)
+    factor = EmissionFactor("DE", 300, "yearly", 1)
     parts = {
         "other": runs.Part("integrated", 1000 + 700, 1000),
         "cpu": runs.Part("counter", 500 + 400, 500, 50),
         "gpu": runs.Part("counter", 600 + 1000, 600, 100),
     }
-    own = runs.Figures(tariff, 2, 25, {"gpu": runs.Part("counter", 120 + 250, 99)})
-    cut = cut_to_fit(runs.Figures(tariff, 10, 100, parts), own).parts
+    own = runs.Figures(factor, 2, 25, {"gpu": runs.Part("counter", 120 + 250, 99)})
+    cut = cut_to_fit(runs.Figures(factor, 10, 100, parts), own).parts
     assert {
         name: (part.machine_idle_uj, part.machine_uj - part.machine_idle_uj) for name, part in cut.items()
     } == {
@@ -171,7 +171,7 @@ def test_an_exporters_machine_figures_are_cut_to_the_commands_time():
 def test_gpu_work_that_an_exporters_ticks_missed_is_named():
     def gpu(joules):
         part = runs.Part("counter", command_uj=joules * 10**6)
-        return runs.Figures(Tariff("DE", 300, "yearly", 1), parts={"gpu": part})
+        return runs.Figures(EmissionFactor("DE", 300, "yearly", 1), parts={"gpu": part})
 
     [note] = missed_gpu_work(theirs=gpu(0), own=gpu(254))
     assert note.endswith("the command's share was 254 J.")

@@ -46,7 +46,7 @@ class TwoJobs:
 
 
 def simulate(directory, machine, gpu, seed, lag_seconds=10, mean_seconds=1):
-    """Ten minutes in which the load jumps every 3 to 60 s. Returns the wall's joules and the statements."""
+    """Ten minutes in which the load jumps every 3 to 60 s. Returns the wall's joules and the snapshots."""
     chance, zones, jobs = random.Random(seed), machine.add_rapl(), TwoJobs()
     loads = []
     while len(loads) < 600:
@@ -67,7 +67,7 @@ def simulate(directory, machine, gpu, seed, lag_seconds=10, mean_seconds=1):
             Node(Config(), machine.host, "node", directory / "state", meter, lambda _: jobs)
         ) as node:
             node.meter.settle(30)
-            statements = [node.tick().statement]
+            snapshots = [node.tick().snapshot]
             for second, (cpu_load, gpu_load) in enumerate(loads[:600], 1):
                 watts, gpu_watts, wall_watts = draw(cpu_load, gpu_load)
                 for zone, joules in watts.items():
@@ -77,15 +77,15 @@ def simulate(directory, machine, gpu, seed, lag_seconds=10, mean_seconds=1):
                 machine.advance(1, cpu_load)
                 jobs.cpu_us += round(8e6 * cpu_load)
                 if second % TICK_SECONDS == 0:
-                    statements.append(node.tick().statement)
+                    snapshots.append(node.tick().snapshot)
                 node.meter.settle(30)
-    return sum(wall[-600:]), statements
+    return sum(wall[-600:]), snapshots
 
 
 @pytest.mark.parametrize("case", [(1, 10, 1), (2, 10, 20), (3, 0, 1)], ids=["late", "averaging", "prompt"])
 def test_jobs_add_up_to_the_wall_although_the_bmc_lags(tmp_path, machine, nvml, case):
-    wall_joules, statements = simulate(tmp_path, machine, nvml.add_gpu(), *case)
-    jobs = statements[-1].jobs
+    wall_joules, snapshots = simulate(tmp_path, machine, nvml.add_gpu(), *case)
+    jobs = snapshots[-1].jobs
     assert sum(sum(job.energy_uj) for job in jobs) / 1e6 == pytest.approx(wall_joules, rel=0.01)
 
     def job_uj(jobs, component):
@@ -93,11 +93,11 @@ def test_jobs_add_up_to_the_wall_although_the_bmc_lags(tmp_path, machine, nvml, 
             uj for job in jobs for slot, uj in zip(SLOTS, job.energy_uj, strict=True) if slot[0] == component
         )
 
-    for statement in statements:
+    for snapshot in snapshots:
         for component in ("cpu", "dram", "gpu", "other"):
-            metered = sum(line.energy_uj for line in statement.devices if line.counter.component == component)
-            assert job_uj(statement.jobs, component) == metered
-    other = [job_uj(statement.jobs, "other") for statement in statements]
+            metered = sum(line.energy_uj for line in snapshot.devices if line.counter.component == component)
+            assert job_uj(snapshot.jobs, component) == metered
+    other = [job_uj(snapshot.jobs, "other") for snapshot in snapshots]
     assert other == sorted(other)
     assert all(job_uj([job], "other") for job in jobs if job.name.scheduler == "slurm")
 
@@ -114,6 +114,6 @@ def test_mig_slices_share_their_card_by_size_and_a_jump_harms_no_total(tmp_path,
             gpu.add_joules(joules)
             machine.advance(10)
             view = node.tick()
-    joules = {job.key: sum(job.energy_uj) / 1e6 for job in view.statement.jobs if job.key in uuids}
+    joules = {job.key: sum(job.energy_uj) / 1e6 for job in view.snapshot.jobs if job.key in uuids}
     assert [joules[uuid] for uuid in uuids] == pytest.approx([527 * size / 7 for size in (3, 2, 1, 1)])
     assert view.rejected["counters"] == 1

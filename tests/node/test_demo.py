@@ -12,6 +12,6 @@ def test_a_simulated_node_runs_on_after_its_gpu_jobs_end(tmp_path):
     with closing(node):
         for _ in range(20 * 60 // demo.TICK_SECONDS):
             clock.seconds += demo.TICK_SECONDS
-            statement = node.tick().statement
-    assert sum(line.finished and line.energy_uj[0] > 0 for line in statement.jobs) >= 3
-    assert sum(sum(line.energy_uj) for line in statement.jobs) == sum(d.energy_uj for d in statement.devices)
+            snapshot = node.tick().snapshot
+    assert sum(line.finished and line.energy_uj[0] > 0 for line in snapshot.jobs) >= 3
+    assert sum(sum(line.energy_uj) for line in snapshot.jobs) == sum(d.energy_uj for d in snapshot.devices)

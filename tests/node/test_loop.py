@@ -52,21 +52,21 @@ def test_time_that_a_model_stood_in_for_is_not_booked_again_by_the_meter(machine
     if restart:
         with opened(machine) as node:
             view = run(node, machine, 3)
-    joules = {line.counter.method: line.energy_uj / 1e6 for line in view.statement.devices}
+    joules = {line.counter.method: line.energy_uj / 1e6 for line in view.snapshot.devices}
     assert joules == {"counter": 4 * 500, "modelled": pytest.approx(3 * 5 * 0.75 * 150)}
-    assert view.statement.gap_seconds == {"switch": 10}
+    assert view.snapshot.gap_seconds == {"switch": 10}
 
 
-def test_an_earlier_zones_tariff_is_published_while_a_counter_carries_it(machine):
+def test_an_earlier_zones_factor_is_published_while_a_counter_carries_it(machine):
     with opened(machine, grid=GridConfig(zone="DE"), pue=1.5) as node:
         run(node, machine, 2)
     with opened(machine, grid=GridConfig(zone="FR")) as node:
-        assert {(t.grid_zone, t.pue) for t in run(node, machine, 1).tariffs} == {("DE", 1.5), ("FR", 1)}
-        assert [tariff.grid_zone for tariff in node.tick(scraped_seconds=700).tariffs] == ["FR"]
+        assert {(t.grid_zone, t.pue) for t in run(node, machine, 1).factors} == {("DE", 1.5), ("FR", 1)}
+        assert [factor.grid_zone for factor in node.tick(scraped_seconds=700).factors] == ["FR"]
 
 
 def joules_by_method(view):
-    return {line.counter.method: line.energy_uj / 1e6 for line in view.statement.devices if line.energy_uj}
+    return {line.counter.method: line.energy_uj / 1e6 for line in view.snapshot.devices if line.energy_uj}
 
 
 def test_one_failed_read_loses_nothing(machine):
@@ -76,7 +76,7 @@ def test_one_failed_read_loses_nothing(machine):
         run(node, machine, 1)
         machine.package.mend()
         view = run(node, machine, 2)
-    assert (joules_by_method(view), view.statement.gap_seconds) == ({"counter": 4 * 500}, {})
+    assert (joules_by_method(view), view.snapshot.gap_seconds) == ({"counter": 4 * 500}, {})
 
 
 def test_downtime_is_booked_even_if_a_model_once_stood_in(machine):
@@ -110,7 +110,7 @@ def test_a_procfs_that_lists_no_cpu_is_reported_and_the_meters_still_count(machi
             machine.package.add_joules(500)
             view = node.tick()
     assert joules_by_method(view) == {"counter": 4000}
-    assert sum(sum(job.energy_uj) for job in view.statement.jobs) == 4000e6
+    assert sum(sum(job.energy_uj) for job in view.snapshot.jobs) == 4000e6
     assert view.devices[0].baseline.method == "default", "an unknown load is not a quiet one"
     assert "procfs" in {health.source for health in view.health if health.state == "down"}
 
@@ -131,14 +131,14 @@ def test_state_in_format_1_opens_whole_and_its_downtime_is_booked(machine):
     machine.advance(15, load=0.5)
     machine.package.add_joules(1500)
     with opened(machine, grid=GridConfig(zone="DE"), pue=1.5) as node:
-        statement = run(node, machine, 1).statement
-    assert [line.energy_uj for line in statement.devices] == [1500 * 10**6]
-    assert {line.epoch for line in statement.jobs} == epochs
-    assert sum(sum(line.energy_uj) for line in statement.jobs) == 1500 * 10**6
+        snapshot = run(node, machine, 1).snapshot
+    assert [line.energy_uj for line in snapshot.devices] == [1500 * 10**6]
+    assert {line.epoch for line in snapshot.jobs} == epochs
+    assert sum(sum(line.energy_uj) for line in snapshot.jobs) == 1500 * 10**6
 
 
 def job_joules(view, job_name, component, share):
-    rows = (line.energy_uj for line in view.statement.jobs if line.name.job_name == job_name)
+    rows = (line.energy_uj for line in view.snapshot.jobs if line.name.job_name == job_name)
     return sum(row[slot(component, share)] for row in rows) / 1e6
 
 
@@ -223,7 +223,7 @@ def test_the_outage_of_a_card_with_no_counter_is_a_gap_and_no_low_baseline(machi
         gpu.error = 0
         view = run(node, machine, 2)
     assert joules_by_method(view)["integrated"] == 2 * 5 * 200
-    assert view.statement.gap_seconds == {"restart": 60}
+    assert view.snapshot.gap_seconds == {"restart": 60}
     assert view.devices[0].baseline.method == "default"
 
 
@@ -269,10 +269,8 @@ def test_a_job_pays_for_its_last_work_on_a_card_that_it_has_left(tmp_path, nvml)
 @pytest.mark.parametrize("step", [7200, -7200])
 def test_a_step_of_the_wall_clock_changes_no_duration_and_no_age(machine, restart, step):
     def ages(view):
-        lines = view.statement.jobs
-        return {
-            (round(line.duration_seconds), round(view.statement.time - line.start_time)) for line in lines
-        }
+        lines = view.snapshot.jobs
+        return {(round(line.duration_seconds), round(view.snapshot.time - line.start_time)) for line in lines}
 
     with ExitStack() as stack:
         node = stack.enter_context(opened(machine))

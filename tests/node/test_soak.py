@@ -94,9 +94,9 @@ class Soak(RuleBasedStateMachine):
 
     def tick(self, scraped_seconds=0):
         self.view = self.node.tick(scraped_seconds)
-        statement = self.view.statement
-        counters = {line.counter: (None, line.energy_uj, line.idle_uj) for line in statement.devices}
-        counters |= {line.epoch: ((line.name, line.place), *line.energy_uj) for line in statement.jobs}
+        snapshot = self.view.snapshot
+        counters = {line.counter: (None, line.energy_uj, line.idle_uj) for line in snapshot.devices}
+        counters |= {line.epoch: ((line.name, line.place), *line.energy_uj) for line in snapshot.jobs}
         for series, (labels, *values) in counters.items():
             labels_before, *before = self.seen.get(series, (labels, *values))
             assert labels == labels_before
@@ -131,13 +131,13 @@ class Soak(RuleBasedStateMachine):
 
     @rule(then_crash=st.booleans())
     def disk_is_full(self, then_crash):
-        before = self.view.statement
+        before = self.view.snapshot
         self.work(5)
         with no_room_to_write():
             self.tick()
             if then_crash:
                 self.stop()
-        assert self.view.statement == before
+        assert self.view.snapshot == before
         assert [health.source for health in self.view.health if health.state == "down"] == ["books"]
         self.start() if then_crash else self.tick()
 
@@ -193,10 +193,10 @@ class Soak(RuleBasedStateMachine):
             self.gpu_there = True
             self.tick()
             self.stop()
-        statement = self.view.statement
+        snapshot = self.view.snapshot
         true_uj = {name: zone.true_uj for name, zone in self.zones.items()} | {GPU.name: self.gpu_true_uj}
-        booked_uj = {line.counter.device: line.energy_uj for line in statement.devices}
-        gap_seconds = sum(statement.gap_seconds.values())
+        booked_uj = {line.counter.device: line.energy_uj for line in snapshot.devices}
+        gap_seconds = sum(snapshot.gap_seconds.values())
         for device, energy_uj in true_uj.items():
             assert booked_uj[device] <= energy_uj, "counted twice"
             assert gap_seconds or booked_uj[device] == energy_uj, "lost, and not reported"
@@ -205,7 +205,7 @@ class Soak(RuleBasedStateMachine):
             by_jobs = sum(
                 uj for row in jobs for uj, slot in zip(row, SLOTS, strict=True) if slot[0] == component
             )
-            assert by_jobs == sum(d.energy_uj for d in statement.devices if d.counter.component == component)
+            assert by_jobs == sum(d.energy_uj for d in snapshot.devices if d.counter.component == component)
 
 
 Soak.TestCase.settings = settings(max_examples=30 * int(os.environ.get("SOAK", "1")), stateful_step_count=15)

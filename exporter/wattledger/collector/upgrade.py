@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, func, select
 
-from wattledger.accounting.books import Books
+from wattledger.accounting.energy_store import EnergyStore
 from wattledger.accounting.store import DamagedError, Store
 from wattledger.collector.dataflow.minutes import Marks, first_look_back, note_overdue, post_row
 from wattledger.collector.dataflow.prices import Prices
@@ -21,7 +21,7 @@ from wattledger.ledger.coverage import Coverage
 from wattledger.ledger.journal import Journal
 from wattledger.ledger.schema import BudgetOpening
 from wattledger.ledger.usage import Use
-from wattledger.records import DATAFLOW_NODE_PREFIX, UJ_PER_JOULE, JobLine
+from wattledger.records import DATAFLOW_NODE_PREFIX, UJ_PER_JOULE, EpochEnergy
 
 _BALANCES = "dataflow.db"
 
@@ -46,7 +46,7 @@ class _Draft(Struct):
 class _Balances(Struct):
     """The jobs of `dataflow.db` that are still to be booked."""
 
-    lines: tuple[JobLine, ...] = ()
+    lines: tuple[EpochEnergy, ...] = ()
 
 
 def take_in(context: Context) -> None:
@@ -76,9 +76,9 @@ def book_dataflow_balances(context: Context) -> None:
             epoch = epoch or journal.open_epoch(line.epoch, line.name, line.place, line.start_time)
             joules = (energy_uj / UJ_PER_JOULE for energy_uj in line.energy_uj)
             grown = [max(0, part) for part in map(sub, joules, epoch.joules)]
-            tariff = prices.tariff(line.place.node.removeprefix(DATAFLOW_NODE_PREFIX))
+            factor = prices.factor(line.place.node.removeprefix(DATAFLOW_NODE_PREFIX))
             period = min(epoch.last_use_time, line.last_use_time), line.last_use_time
-            post_row(journal, epoch, line.place.cluster, tariff, period, grown, counted=False)
+            post_row(journal, epoch, line.place.cluster, factor, period, grown, counted=False)
             epoch.exporter_id, epoch.ended = None, True
         journal.save()
         rows.store_state(connection, _BALANCES, _Balances())
@@ -87,8 +87,8 @@ def book_dataflow_balances(context: Context) -> None:
 def _take_in_dataflow(connection: Connection, context: Context, coverage: Coverage) -> Marks | None:
     if not (path := context.state_dir / "dataflow.db").exists():
         return None
-    with closing(Books(path, {}, context.config.max_jobs, context.clock)) as books:
-        stored, statement = books.marks or b"{}", books.statement
+    with closing(EnergyStore(path, {}, context.config.max_jobs, context.clock)) as books:
+        stored, snapshot = books.marks or b"{}", books.snapshot
     marks = msgspec.json.decode(stored, type=Marks)
     if not marks.read_through:
         return None
@@ -97,8 +97,8 @@ def _take_in_dataflow(connection: Connection, context: Context, coverage: Covera
         coverage.dataflow_from = min(marks.read_from.values(), default=None)
         return Marks(dict(marks.read_from), marks.read_from)
     coverage.dataflow_from, coverage.dataflow_imported = max(marks.read_through.values()), True
-    marks.devices, marks.gap_seconds = list(statement.devices), statement.gap_seconds
-    rows.store_state(connection, _BALANCES, _Balances(statement.jobs))
+    marks.devices, marks.gap_seconds = list(snapshot.devices), snapshot.gap_seconds
+    rows.store_state(connection, _BALANCES, _Balances(snapshot.jobs))
     return marks
 
 

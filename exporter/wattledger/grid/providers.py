@@ -12,7 +12,7 @@ from wattledger.grid.feed import Feed
 from wattledger.grid.neso import Neso
 from wattledger.grid.provider import Provider
 from wattledger.grid.quota import Quotas
-from wattledger.grid.yearly import find_zone, tariff
+from wattledger.grid.yearly import find_zone, site_factor
 
 _REMOTE: dict[str, Callable[[ProviderConfig, Quotas], Provider]] = {
     "electricitymaps": ElectricityMaps,
@@ -23,7 +23,7 @@ _REMOTE: dict[str, Callable[[ProviderConfig, Quotas], Provider]] = {
 
 def open_feeds(config: Config, quotas: Quotas) -> list[Feed]:
     """Contacts nobody. A zone belongs to the first feed that serves it."""
-    grid, site = config.grid, tariff(config).grid_zone
+    grid, site = config.grid, site_factor(config).grid_zone
     feeds: list[Feed] = []
     for settings in (*grid.more_providers, *([grid] if grid.provider else [])):
         provider = _provider(settings, config.timezone, quotas)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from wattledger.config import Config
 from wattledger.errors import UserError
-from wattledger.records import Tariff
+from wattledger.records import EmissionFactor
 
 _DATA = Path(__file__).parent / "data"
 _ZONE_TABLES = {"zones_electricity_maps.csv": "Electricity Maps", "zones_ember.csv": "Ember"}
@@ -96,7 +96,7 @@ def _near(text: str, names: Mapping[str, str]) -> list[str]:
     return sorted((key for key in scores if scores[key] >= floor), key=lambda key: -scores[key])[:5]
 
 
-def tariff(config: Config) -> Tariff:
+def site_factor(config: Config) -> EmissionFactor:
     """This site's zone, PUE and intensity, with no live provider."""
     grid = config.grid
     region = find_region(grid.cloud_region) if grid.cloud_region else None
@@ -104,5 +104,5 @@ def tariff(config: Config) -> Tariff:
     zone = find_zone(named) if named else WORLD
     pue = config.pue or (region.pue if region else 1.0)
     if grid.intensity is not None:
-        return Tariff(zone.code, grid.intensity, "fixed", pue)
-    return Tariff(zone.code, zone.grams_per_kwh, "yearly" if named else "guess", pue)
+        return EmissionFactor(zone.code, grid.intensity, "fixed", pue)
+    return EmissionFactor(zone.code, zone.grams_per_kwh, "yearly" if named else "guess", pue)

@@ -39,7 +39,7 @@ class Audit:
         self._since = exporter.last_scrape or times[0]
         self._new_times = [moment for moment in times if moment > self._since]
 
-    def compare(self, job_joules: float, zone: str, tariff_id: int) -> None:
+    def compare(self, job_joules: float, zone: str, factor_set_id: int) -> None:
         """Books as unattributed what the devices have grown by beyond `job_joules`."""
         exporter = self._exporter
         device_joules = self._device_growth()
@@ -58,7 +58,7 @@ class Audit:
                 least += device_joules / (end - start) * _NAMING_SECONDS
             if exporter.shortfall_joules > least:
                 recent = (old for old in exporter.unattributed if old.end > end - _TAKEN_BACK_WITHIN_SECONDS)
-                exporter.unattributed = [*recent, Unattributed(start, end, 0, tariff_id, zone)]
+                exporter.unattributed = [*recent, Unattributed(start, end, 0, factor_set_id, zone)]
                 self._change(exporter.unattributed[-1], exporter.shortfall_joules)
 
     def note_lost_readings(self) -> None:
@@ -123,7 +123,7 @@ class Audit:
         cluster, node = exporter.address[:2]
         name = JobName("node", f"{node}/{UNATTRIBUTED}", UNATTRIBUTED)
         run = journal.run_at(name, Place(node, cluster, entry.grid_zone), entry.start)
-        journal.post(run.id, entry.tariff_id, Energy(entry.start, entry.end, joules), counted=False)
+        journal.post(run.id, entry.factor_set_id, Energy(entry.start, entry.end, joules), counted=False)
         entry.joules += joules
         exporter.shortfall_joules -= joules
         gap = Gap(f"{MISSED}/{exporter.id}/{entry.end}", MISSED, entry.start, entry.end, node)

@@ -17,7 +17,7 @@ from wattledger.ledger.journal import Energy, EpochKey, Journal
 from wattledger.ledger.schema import Epoch
 from wattledger.ledger.scrapes import EpochSamples, Scrapes, Target, nearest
 from wattledger.periods import DAY, HOUR
-from wattledger.records import DATAFLOW_NODE_PREFIX, SLOTS, Origin, Tariff
+from wattledger.records import DATAFLOW_NODE_PREFIX, SLOTS, EmissionFactor, Origin
 
 _RIGHT_CLOCK_SECONDS = 10
 """A tick is a few seconds old when it is scraped, so a smaller difference is no skew."""
@@ -41,26 +41,31 @@ def book_intensities(connection: Connection, scrapes: Scrapes) -> None:
         factors.store_intensities(connection, zone, found)
 
 
-def book(journal: Journal, scrapes: Scrapes, default_tariff: Tariff) -> None:
-    """`default_tariff` stands in for factors that a node's series lack."""
+def book(journal: Journal, scrapes: Scrapes, default_factor: EmissionFactor) -> None:
+    """`default_factor` stands in for factors that a node's series lack."""
     journal.load_epochs(key for target in scrapes.targets.values() for key in target.epochs)
     changed = []
     for machine in identify(journal, scrapes.targets):
         machine.take_turns()
         for exporter, target in machine.scraped:
-            _ExporterBooking(journal, machine, exporter, target, default_tariff).run()
+            _ExporterBooking(journal, machine, exporter, target, default_factor).run()
             changed.append(exporter.row())
     rows.store(journal.connection, schema.exporters, changed)
 
 
 class _ExporterBooking:
     def __init__(
-        self, journal: Journal, machine: Machine, exporter: Exporter, target: Target, default_tariff: Tariff
+        self,
+        journal: Journal,
+        machine: Machine,
+        exporter: Exporter,
+        target: Target,
+        default_factor: EmissionFactor,
     ) -> None:
         self._journal, self._exporter, self._target = journal, exporter, target
-        self._default_tariff = default_tariff
+        self._default_factor = default_factor
         self._times = target.times()
-        self._tariff_ids: dict[tuple[str, float], int] = {}
+        self._factor_set_ids: dict[tuple[str, float], int] = {}
         self._skews = sorted((moment, moment - tick) for moment, tick in target.ticks[()].items())
         self._modelled = _modelled_shares(target)
         self._is_dataflow = exporter.address.node.startswith(DATAFLOW_NODE_PREFIX)
@@ -75,9 +80,9 @@ class _ExporterBooking:
             self._book_epoch(key, samples)
         if not self._is_dataflow:
             coverage.first_scrape = earliest(coverage.first_scrape, times[0])
-            (zone,) = next(iter(self._target.pues), (self._default_tariff.grid_zone,))
+            (zone,) = next(iter(self._target.pues), (self._default_factor.grid_zone,))
             audit = Audit(self._journal, exporter, self._target, times)
-            audit.compare(self._job_joules, zone, self._tariff_id(zone, times[-1]))
+            audit.compare(self._job_joules, zone, self._factor_set_id(zone, times[-1]))
             audit.note_lost_readings()
         coverage.read_through = max(coverage.read_through or 0, times[-1])
         exporter.last_scrape = max(exporter.last_scrape, times[-1])
@@ -124,14 +129,17 @@ class _ExporterBooking:
         )
         if moment > self._exporter.first_scrape:
             self._job_joules += energy.joules
-        tariff_id, counted = self._tariff_id(zone, moment), moment > self._journal.coverage.uncounted_until
+        factor_set_id, counted = (
+            self._factor_set_id(zone, moment),
+            moment > self._journal.coverage.uncounted_until,
+        )
         parts = (
             [energy.part(*part) for part in outside(start, use_time, self._taken)]
             if self._taken
             else [energy]
         )
         for part in parts:
-            self._journal.post(epoch.run_id, tariff_id, part, counted)
+            self._journal.post(epoch.run_id, factor_set_id, part, counted)
 
     def _start(self, samples: EpochSamples, moment: float) -> float:
         """An epoch's first use, by Prometheus's clock. A node that runs 0.1.0 tells only how long it took."""
@@ -156,9 +164,9 @@ class _ExporterBooking:
             skew = 0
         return samples.start[moment] + skew
 
-    def _tariff_id(self, zone: str, moment: float) -> int:
-        if (zone, moment) not in self._tariff_ids:
-            target, default = self._target, self._default_tariff
+    def _factor_set_id(self, zone: str, moment: float) -> int:
+        if (zone, moment) not in self._factor_set_ids:
+            target, default = self._target, self._default_factor
             pue = nearest(target.pues, moment, zone) or nearest(target.pues, moment)
             intensity = nearest(target.intensities, moment, zone) or nearest(target.intensities, moment)
             grams_per_kwh, origin = default.grams_per_kwh, default.origin
@@ -166,13 +174,13 @@ class _ExporterBooking:
                 (_, told), grams_per_kwh = intensity
                 origin = cast(Origin, told) if told in get_args(Origin) else "yearly"
             price = nearest(target.prices, moment)
-            self._tariff_ids[zone, moment] = self._journal.tariff_id(
+            self._factor_set_ids[zone, moment] = self._journal.factor_set_id(
                 self._exporter.address.cluster,
-                Tariff(zone, grams_per_kwh, origin, pue[1] if pue else default.pue),
+                EmissionFactor(zone, grams_per_kwh, origin, pue[1] if pue else default.pue),
                 PriceConfig(price[1], price[0][0]) if price else None,
                 "exporter" if intensity else "config",
             )
-        return self._tariff_ids[zone, moment]
+        return self._factor_set_ids[zone, moment]
 
 
 def _modelled_shares(target: Target) -> list[float]:

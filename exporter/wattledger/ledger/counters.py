@@ -10,7 +10,7 @@ from wattledger.ledger.journal import UNATTRIBUTED
 from wattledger.ledger.schema import Epoch, ExporterRow, Group, Run
 from wattledger.ledger.usage import RUNS
 from wattledger.periods import DAY, HOUR
-from wattledger.records import UJ_PER_JOULE, JobLine, JobName, Place
+from wattledger.records import UJ_PER_JOULE, EpochEnergy, JobName, Place
 
 ON_SHOW_SECONDS = 600
 """How long a run is published after the collector last came across it."""
@@ -45,7 +45,7 @@ def recent_epochs_of_divided_runs(connection: Connection, runs: Iterable[Run], n
     return rows.load_among(connection, epoch.run_id, divided, Epoch, may_show)
 
 
-def dataflow_epochs(connection: Connection, now: float, limit: int) -> dict[JobLine, float]:
+def dataflow_epochs(connection: Connection, now: float, limit: int) -> dict[EpochEnergy, float]:
     """Those of the Dataflow jobs that are running or have just ended, each with its job's grams for a kWh."""
     run, epoch, group = schema.runs.c, schema.epochs.c, schema.groups.c
     names = group.cluster, group.grid_zone, run.job_id, run.job_name, group.team, group.user
@@ -61,7 +61,9 @@ def dataflow_epochs(connection: Connection, now: float, limit: int) -> dict[JobL
         found, name = Epoch(*row[7:]), JobName("dataflow", *labels)
         energy_uj = tuple(round(joules * UJ_PER_JOULE) for joules in found.joules)
         place, times = Place(found.node, cluster, zone), (found.start_time, found.last_use_time)
-        lines[JobLine(found.epoch, name.job_id, name, place, energy_uj, *times, found.ended)] = grams_per_kwh
+        lines[EpochEnergy(found.epoch, name.job_id, name, place, energy_uj, *times, found.ended)] = (
+            grams_per_kwh
+        )
     return lines
 
 

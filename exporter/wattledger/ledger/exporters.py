@@ -29,7 +29,7 @@ class Unattributed(Struct):
     start: float
     end: float
     joules: float
-    tariff_id: int
+    factor_set_id: int
     grid_zone: str
 
 

@@ -7,7 +7,7 @@ from operator import mul
 from sqlalchemy import Connection, bindparam, func, select, update
 
 from wattledger.ledger import rows, schema, slots
-from wattledger.ledger.schema import Day, Intensity, TariffRow
+from wattledger.ledger.schema import Day, FactorSet, Intensity
 from wattledger.ledger.slots import SLOT_SECONDS, SLOTS_PER_DAY
 from wattledger.periods import DAY
 
@@ -20,22 +20,24 @@ _PROVIDER_RANK = 2
 
 
 class Factors:
-    """The tariffs and live intensities, as one transaction sees them."""
+    """The factor_sets and live intensities, as one transaction sees them."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self.tariffs = {tariff.id: tariff for tariff in rows.load(connection, schema.tariffs, TariffRow)}
+        self.factor_sets = {
+            factor_set.id: factor_set for factor_set in rows.load(connection, schema.factor_sets, FactorSet)
+        }
         self._live: dict[tuple[str, int], tuple[list[float], list[float]] | None] = {}
 
-    def carbon(self, tariff_id: int, day: int, first: int, kwh: Sequence[float]) -> tuple[float, float]:
+    def carbon(self, factor_set_id: int, day: int, first: int, kwh: Sequence[float]) -> tuple[float, float]:
         """The grams of the energy in the slots from `first` on, and their part that has a live intensity."""
-        tariff = self.tariffs[tariff_id]
-        if not (live := self._live_on(tariff.grid_zone, day)):
-            return sum(kwh) * tariff.pue * tariff.grams_per_kwh, 0.0
+        factor_set = self.factor_sets[factor_set_id]
+        if not (live := self._live_on(factor_set.grid_zone, day)):
+            return sum(kwh) * factor_set.pue * factor_set.grams_per_kwh, 0.0
         intensities, lacking = live
-        live_grams = sum(map(mul, kwh, intensities[first:])) * tariff.pue
+        live_grams = sum(map(mul, kwh, intensities[first:])) * factor_set.pue
         other_kwh = sum(map(mul, kwh, lacking[first:])) if lacking else 0
-        return live_grams + other_kwh * tariff.pue * tariff.grams_per_kwh, live_grams
+        return live_grams + other_kwh * factor_set.pue * factor_set.grams_per_kwh, live_grams
 
     def _live_on(self, zone: str, day: int) -> tuple[list[float], list[float]] | None:
         """Each slot's intensity or zero; and 1 for each slot that has none, if any has none."""
@@ -93,16 +95,18 @@ def _stored(connection: Connection, zone: str, first: float, last: float) -> lis
 
 
 def _reprice(connection: Connection, factors: Factors, zone: str, day: int, first_slot: int) -> None:
-    tariff_ids = [tariff.id for tariff in factors.tariffs.values() if tariff.grid_zone == zone]
+    factor_set_ids = [
+        factor_set.id for factor_set in factors.factor_sets.values() if factor_set.grid_zone == zone
+    ]
     run_changes: dict[int, float] = defaultdict(float)
     for table in (schema.group_days, schema.run_days):
         reaches_it = func.length(table.c.slots) > (first_slot - table.c.first_slot) * slots.SLOT_BYTES
         found = rows.load(
-            connection, table, Day, table.c.day == day, table.c.tariff_id.in_(tariff_ids), reaches_it
+            connection, table, Day, table.c.day == day, table.c.factor_set_id.in_(factor_set_ids), reaches_it
         )
         for row in found:
             values = slots.unpack(row.slots)
-            grams, live_grams = factors.carbon(row.tariff_id, day, row.first_slot, values)
+            grams, live_grams = factors.carbon(row.factor_set_id, day, row.first_slot, values)
             exact = row.kwh / (sum(values) or 1)
             if table is schema.run_days:
                 run_changes[row.owner_id] += grams * exact - row.grams

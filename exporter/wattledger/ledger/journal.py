@@ -11,9 +11,9 @@ from wattledger.config.price import PriceConfig
 from wattledger.ledger import rows, schema, slots
 from wattledger.ledger.coverage import Coverage, earliest
 from wattledger.ledger.factors import Factors
-from wattledger.ledger.schema import Counted, Day, Epoch, Group, Run, TariffRow
+from wattledger.ledger.schema import Counted, Day, Epoch, FactorSet, Group, Run
 from wattledger.periods import HOUR
-from wattledger.records import JOULES_PER_KWH, JobName, Place, Tariff
+from wattledger.records import JOULES_PER_KWH, EmissionFactor, JobName, Place
 
 RUN_PAUSE_SECONDS = 6 * HOUR
 """After a longer pause, a job with the same labels is another run."""
@@ -59,7 +59,9 @@ class Journal:
         self.coverage = Coverage.load(connection)
         self.epochs: dict[EpochKey, Epoch] = {}
         self._factors = Factors(connection)
-        self._tariff_ids = {structs.astuple(row)[1:-2]: row.id for row in self._factors.tariffs.values()}
+        self._factor_set_ids = {
+            structs.astuple(row)[1:-2]: row.id for row in self._factors.factor_sets.values()
+        }
         self._groups = {group.id: group for group in rows.load(connection, schema.groups, Group)}
         self._group_ids = {
             tuple(getattr(group, label) for label in schema.GROUP_LABELS): group.id
@@ -103,23 +105,25 @@ class Journal:
         runs.append(Run(next(self._run_ids), group_id, name.job_id, name.job_name, moment, moment, self._now))
         return self._take(runs[-1])
 
-    def tariff_id(self, cluster: str, tariff: Tariff, price: PriceConfig | None, source: str) -> int:
+    def factor_set_id(
+        self, cluster: str, factor: EmissionFactor, price: PriceConfig | None, source: str
+    ) -> int:
         price = self._price or price
         per_kwh, currency = (price.per_kwh, price.currency) if price else (None, "")
-        factors = cluster, tariff.grid_zone, tariff.pue, tariff.grams_per_kwh, tariff.origin
-        if (key := (*factors, per_kwh, currency, source)) not in self._tariff_ids:
-            new_id = self._tariff_ids[key] = max(self._factors.tariffs, default=0) + 1
-            self._factors.tariffs[new_id] = TariffRow(
+        factors = cluster, factor.grid_zone, factor.pue, factor.grams_per_kwh, factor.origin
+        if (key := (*factors, per_kwh, currency, source)) not in self._factor_set_ids:
+            new_id = self._factor_set_ids[key] = max(self._factors.factor_sets, default=0) + 1
+            self._factors.factor_sets[new_id] = FactorSet(
                 new_id, *factors, per_kwh, currency, source, self._now, 0
             )
-        return self._tariff_ids[key]
+        return self._factor_set_ids[key]
 
-    def post(self, run_id: int, tariff_id: int, energy: Energy, counted: bool) -> None:
+    def post(self, run_id: int, factor_set_id: int, energy: Energy, counted: bool) -> None:
         """Only what is `counted` reaches the published counters. Only what is not may be negative."""
         start, end = energy.start, energy.end
-        run, tariff, coverage = self._runs[run_id], self._factors.tariffs[tariff_id], self.coverage
+        run, factor, coverage = self._runs[run_id], self._factors.factor_sets[factor_set_id], self.coverage
         run.start_time, run.end_time = min(run.start_time, start), max(run.end_time, end)
-        tariff.start_time, tariff.end_time = min(tariff.start_time, start), max(tariff.end_time, end)
+        factor.start_time, factor.end_time = min(factor.start_time, start), max(factor.end_time, end)
         coverage.first_use, coverage.last_use = (
             min(coverage.first_use or start, start),
             max(coverage.last_use, end),
@@ -128,7 +132,7 @@ class Journal:
             run.started = int(start)
             coverage.counted_from = earliest(coverage.counted_from, start)
         for day, first, kwh in slots.spread(start, end, energy.joules / JOULES_PER_KWH):
-            posted = self._posted[day, run_id, tariff_id, counted]
+            posted = self._posted[day, run_id, factor_set_id, counted]
             posted.first_slot = slots.add_to(posted.slots, posted.first_slot, kwh, first)
             kwh_per_joule = sum(kwh) / energy.joules
             posted.idle_kwh += energy.idle_joules * kwh_per_joule
@@ -137,14 +141,14 @@ class Journal:
     def save(self) -> None:
         connection = self.connection
         by_day: dict[int, list[tuple[int, int, bool]]] = defaultdict(list)
-        for day, run_id, tariff_id, counted in self._posted:
-            by_day[day].append((run_id, tariff_id, counted))
+        for day, run_id, factor_set_id, counted in self._posted:
+            by_day[day].append((run_id, factor_set_id, counted))
         changed_groups = {self._runs[key[1]].group_id for key in self._posted}
         changed_groups |= {run.group_id for run in self._runs.values() if not run.kwh}
         for day, keys in by_day.items():
             self._save_day(day, keys)
         rows.store(connection, schema.groups, [self._groups[group_id] for group_id in changed_groups])
-        rows.store(connection, schema.tariffs, self._factors.tariffs.values())
+        rows.store(connection, schema.factor_sets, self._factors.factor_sets.values())
         rows.store(connection, schema.runs, self._runs.values())
         rows.store(connection, schema.epochs, self.epochs.values())
         self.coverage.store(connection)
@@ -160,14 +164,17 @@ class Journal:
         run_ids = {run_id for run_id, _, _ in keys}
         run_days = _Days(self.connection, schema.run_days, day, run_ids)
         group_days = _Days(self.connection, schema.group_days, day, {self._runs[i].group_id for i in run_ids})
-        for run_id, tariff_id, counted in keys:
-            posted, run = self._posted.pop((day, run_id, tariff_id, counted)), self._runs[run_id]
+        for run_id, factor_set_id, counted in keys:
+            posted, run = self._posted.pop((day, run_id, factor_set_id, counted)), self._runs[run_id]
             group, kwh = self._groups[run.group_id], sum(posted.slots)
-            grams, live_grams = self._factors.carbon(tariff_id, day, posted.first_slot, posted.slots)
+            grams, live_grams = self._factors.carbon(factor_set_id, day, posted.first_slot, posted.slots)
             run.kwh, run.grams = run.kwh + kwh, run.grams + grams
             if run.kwh < LEAST_KWH:
                 run.kwh = run.grams = 0.0
-            for row in (run_days.add(run_id, tariff_id, posted), group_days.add(group.id, tariff_id, posted)):
+            for row in (
+                run_days.add(run_id, factor_set_id, posted),
+                group_days.add(group.id, factor_set_id, posted),
+            ):
                 row.kwh += kwh
                 row.grams += grams
                 row.live_grams += live_grams
@@ -175,7 +182,7 @@ class Journal:
                     row.first_grams += grams
             if counted:
                 group.started = group.started or int(self._now)
-                other_grams = f"counted_{self._factors.tariffs[tariff_id].origin}_grams"
+                other_grams = f"counted_{self._factors.factor_sets[factor_set_id].origin}_grams"
                 for counters in (run, group):
                     counters.counted_kwh += kwh
                     counters.counted_idle_kwh += posted.idle_kwh
@@ -192,11 +199,11 @@ class _Days:
     def __init__(self, connection: Connection, table: Table, day: int, owner_ids: set[int]) -> None:
         self._connection, self._table, self._day = connection, table, day
         found = rows.load_among(connection, table.c.owner_id, owner_ids, Day, table.c.day == day)
-        self._rows = {(row.owner_id, row.tariff_id): row for row in found}
+        self._rows = {(row.owner_id, row.factor_set_id): row for row in found}
         self._slots: dict[tuple[int, int], list[float]] = {}
 
-    def add(self, owner_id: int, tariff_id: int, posted: _Posted) -> Day:
-        key = owner_id, tariff_id
+    def add(self, owner_id: int, factor_set_id: int, posted: _Posted) -> Day:
+        key = owner_id, factor_set_id
         row = self._rows.get(key) or self._rows.setdefault(key, Day(self._day, *key))
         values = self._slots.get(key) or self._slots.setdefault(key, slots.unpack(row.slots))
         row.first_slot = slots.add_to(values, row.first_slot, posted.slots, posted.first_slot)

@@ -18,7 +18,7 @@ from wattledger.ledger.database import Database
 from wattledger.ledger.journal import Journal
 from wattledger.ledger.prometheus import Prometheus
 from wattledger.periods import DAY, HOUR
-from wattledger.records import Tariff
+from wattledger.records import EmissionFactor
 
 MINUTE = 60
 LOOK_BACK_SECONDS = 1100 * DAY
@@ -70,10 +70,10 @@ class Reader:
         self,
         database: Database,
         sources: Sequence[Prometheus],
-        tariff: Tariff,
+        factor: EmissionFactor,
         price: PriceConfig | None,
     ) -> None:
-        self._database, self._sources, self._tariff, self._price = database, sources, tariff, price
+        self._database, self._sources, self._factor, self._price = database, sources, factor, price
         self.since: float | None = None
         self.counting = _SCRAPES
         """Only the minutes from `since` on are read, and only those in which this query counts something."""
@@ -173,7 +173,7 @@ class Reader:
                 coverage.uncounted_until, *(plan.old_rules_until for plan in plans)
             )
             outages = silence.outages(found, coverage.read_through)
-            booking.book(journal, found, self._tariff)
+            booking.book(journal, found, self._factor)
             journal.save()
             silence.note_nodes_gone(connection, outages)
             for plan in plans:

@@ -118,7 +118,7 @@ class ExporterRow(Struct):
     """The JSON of an `exporters.Exporter`."""
 
 
-class TariffRow(Struct):
+class FactorSet(Struct):
     """The factors that a place published for some time. Live intensity outranks `grams_per_kwh`."""
 
     id: int
@@ -144,11 +144,11 @@ class Intensity(Struct, gc=False):
 
 
 class Day(Struct, gc=False):
-    """What one run or one group used in one day under one tariff."""
+    """What one run or one group used in one day under one factor."""
 
     day: int
     owner_id: int
-    tariff_id: int
+    factor_set_id: int
     kwh: float = 0.0
     idle_kwh: float = 0.0
     modelled_kwh: float = 0.0
@@ -187,10 +187,10 @@ groups = _table("job_groups", Group, "id")
 runs = _table("runs", Run, "id", "job_id", "job_name", "read_time")
 epochs = _table("epochs", Epoch, "epoch node", "run_id")
 exporters = _table("exporters", ExporterRow, "id", "node", "machine", "scrape_time")
-tariffs = _table("tariffs", TariffRow, "id")
+factor_sets = _table("factor_sets", FactorSet, "id")
 intensities = _table("intensities", Intensity, "grid_zone start_time")
-run_days = _table("run_days", Day, "day owner_id tariff_id", "owner_id")
-group_days = _table("group_days", Day, "day owner_id tariff_id")
+run_days = _table("run_days", Day, "day owner_id factor_set_id", "owner_id")
+group_days = _table("group_days", Day, "day owner_id factor_set_id")
 gaps = _table("gaps", Gap, "id", "end_time")
 budget_openings = _table("budget_openings", BudgetOpening, "scope start_time")
 
@@ -200,12 +200,12 @@ _FIGURES = """d.day * 86400.0 AS day_start_time, d.kwh, d.idle_kwh, d.modelled_k
     d.kwh * t.pue AS facility_kwh, d.kwh * t.pue * t.price_per_kwh AS cost, t.currency"""
 VIEWS = {
     "usage_by_day": f"""SELECT {_GROUP}, {_FIGURES}
-        FROM group_days d JOIN job_groups g ON g.id = d.owner_id JOIN tariffs t ON t.id = d.tariff_id""",
+        FROM group_days d JOIN job_groups g ON g.id = d.owner_id JOIN factor_sets t ON t.id = d.factor_set_id""",
     "jobs": f"""SELECT r.id AS run_id, r.job_id, r.job_name, {_GROUP},
         r.start_time, r.end_time, r.kwh, r.grams
         FROM runs r JOIN job_groups g ON g.id = r.group_id WHERE r.kwh > 0""",
     "jobs_by_day": f"""SELECT d.owner_id AS run_id, {_FIGURES}
-        FROM run_days d JOIN tariffs t ON t.id = d.tariff_id""",
+        FROM run_days d JOIN factor_sets t ON t.id = d.factor_set_id""",
     "jobs_by_node": f"""SELECT run_id, node, start_time, last_use_time AS end_time,
         {", ".join(JOULES_COLUMNS)}
         FROM epochs""",

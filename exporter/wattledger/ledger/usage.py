@@ -79,10 +79,10 @@ class Usage:
         self.coverage = Coverage.load(connection)
         self._factors = Factors(connection)
         self._prices = {
-            tariff.id: price
-            if reprice or tariff.price_per_kwh is None
-            else PriceConfig(tariff.price_per_kwh, tariff.currency)
-            for tariff in self._factors.tariffs.values()
+            factor_set.id: price
+            if reprice or factor_set.price_per_kwh is None
+            else PriceConfig(factor_set.price_per_kwh, factor_set.currency)
+            for factor_set in self._factors.factor_sets.values()
         }
         self.currencies: set[str] = set()
         """Those of all the costs that have been asked for."""
@@ -94,7 +94,7 @@ class Usage:
             return {}
         days, source = _source((*by, *filters))
         day = days.c
-        keys = [day.tariff_id, *(COLUMNS[label] for label in by)]
+        keys = [day.factor_set_id, *(COLUMNS[label] for label in by)]
         figures = day.kwh, day.idle_kwh, day.modelled_kwh, day.grams, day.live_grams, day.first_grams
         # Nothing is booked before the first use or after the last, so such an end cuts no day.
         first_day = (
@@ -155,19 +155,19 @@ class Usage:
         grams: float,
         live_grams: float,
         first_grams: float,
-        tariff_id: int,
+        factor_set_id: int,
     ) -> None:
-        tariff, price = self._factors.tariffs[tariff_id], self._prices[tariff_id]
+        factor_set, price = self._factors.factor_sets[factor_set_id], self._prices[factor_set_id]
         use.kwh += kwh
         use.idle_kwh += idle_kwh
         use.modelled_kwh += modelled_kwh
         use.grams += grams
         use.first_grams += first_grams
-        use.facility_kwh += kwh * tariff.pue
-        if tariff.origin == "guess":
+        use.facility_kwh += kwh * factor_set.pue
+        if factor_set.origin == "guess":
             use.guessed_grams += grams - live_grams
         if price:
-            use.cost += kwh * tariff.pue * price.per_kwh
+            use.cost += kwh * factor_set.pue * price.per_kwh
             self.currencies.add(price.currency)
         elif kwh > LEAST_KWH:
             use.cost = math.nan
@@ -175,13 +175,13 @@ class Usage:
     def _add_part(
         self, use: Use, day: int, weights: list[float], first_slot: int, packed: bytes, *row: Any
     ) -> None:
-        kwh, idle_kwh, modelled_kwh, grams, _, first_grams, tariff_id = row
+        kwh, idle_kwh, modelled_kwh, grams, _, first_grams, factor_set_id = row
         values = slots.unpack(packed)
         inside = list(map(mul, values, weights[first_slot:]))
         if (whole := sum(values)) <= LEAST_KWH:
             return
         part, exact = sum(inside) / whole, kwh / whole
-        part_grams, live_grams = self._factors.carbon(tariff_id, day, first_slot, inside)
+        part_grams, live_grams = self._factors.carbon(factor_set_id, day, first_slot, inside)
         first_part = part_grams * exact - (grams - first_grams) * part
         self._add(
             use,
@@ -191,7 +191,7 @@ class Usage:
             part_grams * exact,
             live_grams * exact,
             first_part,
-            tariff_id,
+            factor_set_id,
         )
 
 

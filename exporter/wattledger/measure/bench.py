@@ -23,7 +23,7 @@ from msgspec.structs import asdict
 
 from wattledger.config import Config
 from wattledger.errors import UserError
-from wattledger.grid import tariff
+from wattledger.grid import site_factor
 from wattledger.host import Host
 from wattledger.measure.archive import Archive
 from wattledger.measure.frameworks import synchronise
@@ -119,7 +119,7 @@ class _Session:
             raise UserError(f"no meter can be read.{meters.causes()}")
         self._odometer = Odometer(host.clock, meters, counters)
         cards = [counter for counter in counters if counter in meters.gpus]
-        self._layout = Layout(counters, dict(enumerate(cards)), tariff(config), approximate=False)
+        self._layout = Layout(counters, dict(enumerate(cards)), site_factor(config), approximate=False)
 
     def run(
         self, works: Sequence[tuple[str, Callable[[T], object]]], data: Iterable[T], is_command: bool

@@ -92,7 +92,7 @@ def cut_to_fit(theirs: runs.Figures, own: runs.Figures) -> runs.Figures:
         was_uj, now_uj = was_uj + active_uj, now_uj + cut_uj
         idle_uj = max(idle_uj, part.command_idle_uj)
         parts[component] = replace(part, machine_uj=idle_uj + cut_uj, machine_idle_uj=idle_uj)
-    return replace(own, tariff=theirs.tariff, parts=parts)
+    return replace(own, factor=theirs.factor, parts=parts)
 
 
 def missed_gpu_work(theirs: runs.Figures, own: runs.Figures) -> list[str]:

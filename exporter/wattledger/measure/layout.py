@@ -5,17 +5,17 @@ from operator import sub
 from wattledger.measure.measurement import Measurement
 from wattledger.measure.odometer import Mark, resolution_seconds
 from wattledger.meters.base import Counter
-from wattledger.records import UJ_PER_JOULE, Tariff
+from wattledger.records import UJ_PER_JOULE, EmissionFactor
 
 
 class Layout:
     """Which counter is which. All that can be is worked out once, since windows may be microseconds long."""
 
     def __init__(
-        self, counters: list[Counter], gpus: dict[int, Counter], tariff: Tariff, approximate: bool
+        self, counters: list[Counter], gpus: dict[int, Counter], factor: EmissionFactor, approximate: bool
     ) -> None:
         self._counters = counters
-        self._tariff = tariff
+        self._factor = factor
         self._approximate = approximate
         self.gpus = {index: counters.index(gpu) for index, gpu in gpus.items()}
         self._cpu, self._dram = (
@@ -53,7 +53,7 @@ class Layout:
             incomplete = tuple({name: 0 for n, name in self._names.items() if start[2][n] != end[2][n]})
         cpu = sum(map(used_uj.__getitem__, self._cpu)) / UJ_PER_JOULE if self._cpu else None
         dram = sum(map(used_uj.__getitem__, self._dram)) / UJ_PER_JOULE if self._dram else None
-        return Measurement(seconds, gpu, cpu, dram, methods, coarse, incomplete, self._tariff)
+        return Measurement(seconds, gpu, cpu, dram, methods, coarse, incomplete, self._factor)
 
     def _watts(self, index: int) -> float | None:
         try:

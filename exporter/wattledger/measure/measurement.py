@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from wattledger.records import JOULES_PER_KWH, Tariff
+from wattledger.records import JOULES_PER_KWH, EmissionFactor
 
 
 class Measurement(Struct, frozen=True):
@@ -20,7 +20,7 @@ class Measurement(Struct, frozen=True):
     """Those whose counter moves too seldom for so short a window."""
     incomplete: tuple[str, ...]
     """Those whose meter failed or was reset during the window."""
-    tariff: Tariff
+    factor: EmissionFactor
 
     @property
     def total_energy(self) -> float:
@@ -33,4 +33,4 @@ class Measurement(Struct, frozen=True):
 
     @property
     def grams(self) -> float:
-        return self.tariff.grams(self.kwh)
+        return self.factor.grams(self.kwh)

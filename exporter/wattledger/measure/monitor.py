@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any, Self, TypeVar, cast
 
 from wattledger.errors import UserError
-from wattledger.grid import tariff
+from wattledger.grid import site_factor
 from wattledger.host import Host
 from wattledger.measure import gpus
 from wattledger.measure.csv_file import CsvFile
@@ -72,7 +72,9 @@ class Monitor:
         except BaseException:
             meters.close()
             raise
-        self._lay_out = partial(Layout, counters, tariff=tariff(config), approximate=approx_instant_energy)
+        self._lay_out = partial(
+            Layout, counters, factor=site_factor(config), approximate=approx_instant_energy
+        )
         self._adopt(order)
 
     @property

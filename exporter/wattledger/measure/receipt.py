@@ -2,10 +2,10 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from wattledger import units
-from wattledger.records import JOULES_PER_KWH, UJ_PER_JOULE, Tariff
+from wattledger.records import JOULES_PER_KWH, UJ_PER_JOULE, EmissionFactor
 from wattledger.runs import Figures
 from wattledger.tables import printable
 
@@ -31,7 +31,7 @@ class Receipt(Struct):
     command: Energy
     machine: Energy
     methods: dict[str, str]
-    tariff: Tariff
+    factor: EmissionFactor = field(name="tariff")
     notes: list[str]
 
 
@@ -44,7 +44,7 @@ def make_receipt(figures: Figures, job_name: str, **facts: Any) -> Receipt:
         measured = sum(joules for name, joules in whole.items() if methods[name] != "modelled")
         modelled = sum(joules for name, joules in whole.items() if methods[name] == "modelled")
         kwh = (measured + modelled) / JOULES_PER_KWH
-        grams = figures.tariff.grams(kwh)
+        grams = figures.factor.grams(kwh)
         return Energy(
             measured + modelled, sum(active.values()), measured, modelled, kwh, grams, whole, active
         )
@@ -56,13 +56,13 @@ def make_receipt(figures: Figures, job_name: str, **facts: Any) -> Receipt:
         command=energy({name: (part.command_uj, part.command_idle_uj) for name, part in parts}),
         machine=energy({name: (part.machine_uj, part.machine_idle_uj) for name, part in parts}),
         methods=methods,
-        tariff=figures.tariff,
+        factor=figures.factor,
         **facts,
     )
 
 
 def receipt_text(receipt: Receipt) -> str:
-    command, machine, tariff = receipt.command, receipt.machine, receipt.tariff
+    command, machine, factor = receipt.command, receipt.machine, receipt.factor
     columns = command.joules_by_component, machine.above_idle_joules_by_component, machine.joules_by_component
     rows: list[tuple[str, ...]] = [("", "command", "machine above idle", "whole machine")]
     # Measured figures come first, and the two kinds are added only in the total.
@@ -73,14 +73,14 @@ def receipt_text(receipt: Receipt) -> str:
     rows += [
         ("total", *map(units.joules, totals)),
         ("kWh", *(f"{joules / JOULES_PER_KWH:.3g}" for joules in totals)),
-        ("gCO2e", *(f"{tariff.grams(joules / JOULES_PER_KWH):.3g}" for joules in totals)),
+        ("gCO2e", *(f"{factor.grams(joules / JOULES_PER_KWH):.3g}" for joules in totals)),
     ]
     times = f"{units.duration(receipt.seconds)}, {units.duration(receipt.cpu_seconds)} of CPU time"
     title = f"{receipt.job_name}: {times}" + (f", exit code {receipt.exit_code}" if receipt.exit_code else "")
     lines = [
         *("{:<16}{:>10}{:>21}{:>16}".format(*row) for row in rows),
-        f"Carbon at {tariff.grams_per_kwh:g} g/kWh ({tariff.grid_zone}), PUE {tariff.pue:g}."
-        + (" Set grid.zone for your own grid." if tariff.origin == "guess" else ""),
+        f"Carbon at {factor.grams_per_kwh:g} g/kWh ({factor.grid_zone}), PUE {factor.pue:g}."
+        + (" Set grid.zone for your own grid." if factor.origin == "guess" else ""),
     ]
     if not receipt.methods:
         lines = ["No meter can be read, so its energy is unknown."]

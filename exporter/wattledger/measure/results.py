@@ -75,8 +75,8 @@ class Result(Struct):
         if self.idle_watts:
             yield _line("total with idle", self.gross_energy, units.joules)
             yield f"Idle power, subtracted above: {units.watts(sum(self.idle_watts.values()))}."
-        kwh, tariff = self.energy.mean / JOULES_PER_KWH, self.iterations[0].gross.tariff
-        yield f"{kwh:.3g} kWh and {tariff.grams(kwh):.3g} gCO2e ({tariff.grid_zone}) an iteration."
+        kwh, factor = self.energy.mean / JOULES_PER_KWH, self.iterations[0].gross.factor
+        yield f"{kwh:.3g} kWh and {factor.grams(kwh):.3g} gCO2e ({factor.grid_zone}) an iteration."
         if (per_token := self.joules_per_token) is not None:
             yield f"{per_token:.4g} J per token{', including start-up' * self.is_command}."
         if any(iteration.gross.below_resolution for iteration in self.iterations):

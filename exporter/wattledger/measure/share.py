@@ -10,7 +10,7 @@ from wattledger.accounting.idle import Baselines, read_calibration
 from wattledger.accounting.marks import Marks
 from wattledger.config import Config
 from wattledger.errors import UserError
-from wattledger.grid import tariff
+from wattledger.grid import site_factor
 from wattledger.host import Host, busy_between
 from wattledger.measure.odometer import resolution_seconds
 from wattledger.meters.combined import CombinedMeter
@@ -28,7 +28,7 @@ class Share:
     ) -> None:
         self._is_ours = is_ours
         self._host = host
-        self._figures = Figures(tariff(config))
+        self._figures = Figures(site_factor(config))
         self.notes: dict[str, None] = {}
         self._baselines = Baselines(config.idle)
         try:

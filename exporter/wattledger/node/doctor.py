@@ -8,12 +8,12 @@ from pathlib import Path
 from msgspec import Struct
 
 from wattledger.config import Config
-from wattledger.grid import tariff
+from wattledger.grid import site_factor
 from wattledger.host import Host
 from wattledger.jobs import JobTracker
 from wattledger.meters import open_meters
 from wattledger.node.calibrate import SETTLE_SECONDS
-from wattledger.node.view import coverage, describe_tariff, is_vm
+from wattledger.node.view import coverage, describe_factor, is_vm
 from wattledger.records import Device, Health
 
 
@@ -26,7 +26,7 @@ class Finding(Struct, frozen=True):
 
 def examine(config: Config, host: Host, node_name: str, state_dir: Path) -> dict[str, list[Finding]]:
     """Findings by heading. It changes nothing, so it may run beside an exporter."""
-    grid = tariff(config)
+    grid = site_factor(config)
     with closing(open_meters(host, config.meters)) as meter:
         meter.settle(SETTLE_SECONDS)
         devices = [reading.device for reading in meter.read()]
@@ -44,7 +44,7 @@ def examine(config: Config, host: Host, node_name: str, state_dir: Path) -> dict
             _from_health(h) for h in meters if h.state != "absent" or h.source == "nvml" or not is_vm(devices)
         ],
         "Jobs": list(map(_from_health, schedulers)),
-        "Carbon": [Finding("guessed" if guessed else "ok", "grid", describe_tariff(grid), remedy * guessed)],
+        "Carbon": [Finding("guessed" if guessed else "ok", "grid", describe_factor(grid), remedy * guessed)],
         "State": [_state(state_dir)],
     }
 

@@ -9,20 +9,30 @@ import msgspec
 from msgspec import Struct
 
 from wattledger.accounting.attribution import Span, Unwatched, attribute
-from wattledger.accounting.books import Books
+from wattledger.accounting.energy_store import EnergyStore
 from wattledger.accounting.idle import Baselines, is_quiet, read_calibration
 from wattledger.accounting.marks import Mark, Marks
 from wattledger.accounting.platform import Excess
 from wattledger.accounting.weights import IDLE, SYSTEM
 from wattledger.config import Config
 from wattledger.errors import UserError
-from wattledger.grid import tariff
+from wattledger.grid import site_factor
 from wattledger.host import Host, busy_between
 from wattledger.meters import Meter
 from wattledger.meters.base import gpu_limit_watts
 from wattledger.node.reservations import Reservations
 from wattledger.node.view import DeviceView, View
-from wattledger.records import Counter, GpuUse, Health, Instant, JobName, JobUse, Place, Reading, Tariff
+from wattledger.records import (
+    DeviceKey,
+    EmissionFactor,
+    GpuUse,
+    Health,
+    Instant,
+    JobName,
+    JobUse,
+    Place,
+    Reading,
+)
 
 # The two clocks are read one after the other, so they always differ a little.
 _LEAST_CLOCK_STEP_SECONDS = 0.5
@@ -55,7 +65,7 @@ class _Stored(Struct):
 
     boot: _BootMarks
     learned_watts: dict[str, list[float]] = {}
-    tariffs: dict[str, Tariff] = {}
+    factors: dict[str, EmissionFactor] = msgspec.field(default={}, name="tariffs")
 
 
 class Node:
@@ -70,9 +80,9 @@ class Node:
     ) -> None:
         self._host = host
         self._state_dir = state_dir
-        self._tariff = tariff(config)
-        self.place = Place(name, config.cluster, self._tariff.grid_zone)
-        self._books = Books(state_dir / "node.db", _machine(name, host), config.max_jobs, host.clock)
+        self._factor = site_factor(config)
+        self.place = Place(name, config.cluster, self._factor.grid_zone)
+        self._books = EnergyStore(state_dir / "node.db", _machine(name, host), config.max_jobs, host.clock)
 
         fresh = _BootMarks(host.boot_id, host.clock.now(), host.cpu_busy_us())
         marks = _Stored(fresh)
@@ -84,7 +94,7 @@ class Node:
             marks.boot = fresh
         self._boot = marks.boot
         self._meter_marks = Marks(marks.boot.meters)
-        self._tariffs = marks.tariffs | {self._tariff.grid_zone: self._tariff}
+        self._factors = marks.factors | {self._factor.grid_zone: self._factor}
         self._baselines = Baselines(config.idle, learned=marks.learned_watts)
         self._excess = Excess(marks.boot.platform_debt_uj)
         self._reservations = Reservations()
@@ -117,7 +127,7 @@ class Node:
         devices = [DeviceView(s, allocation.idle_uj[s.device], self._baselines.of(s.device)) for s in spans]
         for view in devices:
             device = view.span.device
-            counter = Counter(self.place.node, device.component, device.name, device.method)
+            counter = DeviceKey(self.place.node, device.component, device.name, device.method)
             self._books.post_device(counter, view.span.energy_uj, view.idle_uj)
         energy = self._post_jobs(jobs, allocation.by_job, seconds, boot_time + now.uptime)
 
@@ -131,15 +141,15 @@ class Node:
             self._excess.debt_uj,
             boot_time,
         )
-        marks = _Stored(self._boot, self._baselines.learned, self._tariffs)
-        statement = self._books.commit(energy, scraped_seconds, marks, last)
+        marks = _Stored(self._boot, self._baselines.learned, self._factors)
+        snapshot = self._books.commit(energy, scraped_seconds, marks, last)
         cpus = self._cpu_health(bool(busy_total_us))
-        zones = {line.place.grid_zone for line in statement.jobs} | {self.place.grid_zone}
+        zones = {line.place.grid_zone for line in snapshot.jobs} | {self.place.grid_zone}
         return View(
             place=self.place,
-            tariff=self._tariff,
-            tariffs=[known for zone, known in self._tariffs.items() if zone in zones],
-            statement=statement,
+            factor=self._factor,
+            factors=[known for zone, known in self._factors.items() if zone in zones],
+            snapshot=snapshot,
             devices=devices,
             seconds=seconds,
             busy_us=sum(busy_us.values()),

@@ -10,10 +10,10 @@ from wattledger.serve.exposition import Family, Metric, labels
 from wattledger.serve.metrics import (
     JOB_LABELS,
     NODE_LABELS,
-    BookFamilies,
+    SnapshotFamilies,
+    factor_families,
     health_family,
     job_labels,
-    tariff_families,
 )
 
 _DEVICE = (*NODE_LABELS, "component", "device")
@@ -54,13 +54,13 @@ REJECTED = Metric(
 class NodeFamilies:
     def __init__(self, config: Config, node: str) -> None:
         self._config = config
-        self._books = BookFamilies(node, config.cluster)
+        self._books = SnapshotFamilies(node, config.cluster)
 
     def __call__(self, view: View) -> Iterator[Family]:
         node, cluster = view.place.node, view.place.cluster
         here = partial(labels, node=node, cluster=cluster)
-        yield from self._books(view.statement)
-        yield from tariff_families([(node, tariff) for tariff in view.tariffs], cluster, self._config.price)
+        yield from self._books(view.snapshot)
+        yield from factor_families([(node, factor) for factor in view.factors], cluster, self._config.price)
         yield health_family(view.health, node, cluster)
         yield NODE_INFO, [(here(covers=coverage(d.span.device for d in view.devices)[0]), 1)]
 

@@ -60,7 +60,7 @@ class Registry:
         view = tick()
         for run in self._runs.copy():
             if run.key and not run.complete.is_set():
-                figures = run.figures = run.figures or runs.Figures(view.tariff)
+                figures = run.figures = run.figures or runs.Figures(view.factor)
                 figures.seconds += view.seconds
                 figures.busy_us += view.busy_us
                 for device in view.devices:

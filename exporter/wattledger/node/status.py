@@ -4,8 +4,8 @@ from heapq import nlargest
 
 from wattledger import units
 from wattledger.accounting.weights import IDLE, SYSTEM, gpu_split
-from wattledger.node.view import DeviceView, View, coverage, describe_tariff
-from wattledger.records import SIMULATED, UJ_PER_JOULE, UJ_PER_KWH, UNKNOWN, JobLine
+from wattledger.node.view import DeviceView, View, coverage, describe_factor
+from wattledger.records import SIMULATED, UJ_PER_JOULE, UJ_PER_KWH, UNKNOWN, EpochEnergy
 from wattledger.serve import page
 
 MAX_ROWS = 200
@@ -14,8 +14,8 @@ _OWN = {IDLE: "idle power that no job reserved", SYSTEM: "work outside any job"}
 
 
 def render(view: View) -> str:
-    jobs = view.statement.jobs
-    total_kwh = sum(line.energy_uj for line in view.statement.devices) / UJ_PER_KWH
+    jobs = view.snapshot.jobs
+    total_kwh = sum(line.energy_uj for line in view.snapshot.devices) / UJ_PER_KWH
     watts = [watts for device in view.devices if (watts := device.watts) is not None]
     covers, leaves_out = coverage(device.span.device for device in view.devices)
     running = sum(not job.finished and job.name.scheduler != "node" for job in jobs)
@@ -28,7 +28,7 @@ def render(view: View) -> str:
         page.tiles(
             ("Power now", units.watts(sum(watts)) if watts else "…", covers),
             ("Energy", units.kwh(total_kwh), "since the books opened"),
-            ("Carbon", f"{units.grams(view.tariff.grams(total_kwh))} CO2e", describe_tariff(view.tariff)),
+            ("Carbon", f"{units.grams(view.factor.grams(total_kwh))} CO2e", describe_factor(view.factor)),
             ("Jobs running", str(running), f"and {sum(job.finished for job in jobs)} just finished"),
         ),
         page.table(
@@ -47,7 +47,7 @@ def render(view: View) -> str:
     )
 
 
-def _job_row(job: JobLine, view: View, largest_uj: int) -> list[str]:
+def _job_row(job: EpochEnergy, view: View, largest_uj: int) -> list[str]:
     name, energy_uj = job.name, sum(job.energy_uj)
     kwh = energy_uj / UJ_PER_KWH
     # A tick's energy is kept by job, so an `_other` has none of its own.
@@ -61,7 +61,7 @@ def _job_row(job: JobLine, view: View, largest_uj: int) -> list[str]:
         page.badge("finished") if job.finished else page.badge("running", "good"),
         "" if tick_uj is None else units.watts(sum(tick_uj) / UJ_PER_JOULE / view.seconds),
         page.bar(energy_uj / largest_uj, units.kwh(kwh)),
-        units.grams(view.tariff.grams(kwh)),
+        units.grams(view.factor.grams(kwh)),
     ]
 
 

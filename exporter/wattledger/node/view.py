@@ -7,7 +7,7 @@ from msgspec import Struct
 from wattledger.accounting.attribution import Span
 from wattledger.accounting.idle import Baseline
 from wattledger.node.reservations import Hold
-from wattledger.records import UJ_PER_JOULE, Device, Health, Place, Statement, Tariff
+from wattledger.records import UJ_PER_JOULE, Device, EmissionFactor, Health, Place, Snapshot
 
 
 class DeviceView(Struct, frozen=True):
@@ -22,10 +22,10 @@ class DeviceView(Struct, frozen=True):
 
 class View(Struct, frozen=True):
     place: Place
-    tariff: Tariff
-    tariffs: list[Tariff]
+    factor: EmissionFactor
+    factors: list[EmissionFactor]
     """Also those of earlier zones, while a finished job still carries one."""
-    statement: Statement
+    snapshot: Snapshot
     devices: list[DeviceView]
     seconds: float
     busy_us: int
@@ -59,10 +59,10 @@ def coverage(devices: Iterable[Device]) -> tuple[str, str]:
     return ", ".join(covered) or "nothing", "" if "other" in components else left_out
 
 
-def describe_tariff(tariff: Tariff) -> str:
+def describe_factor(factor: EmissionFactor) -> str:
     origin = {
         "fixed": "fixed in the config",
-        "yearly": f"the yearly mean for {tariff.grid_zone}",
+        "yearly": f"the yearly mean for {factor.grid_zone}",
         "guess": "the world average, since no grid zone is set",
-    }[tariff.origin]
-    return f"{tariff.grams_per_kwh:g} g/kWh, {origin}; PUE {tariff.pue:g}"
+    }[factor.origin]
+    return f"{factor.grams_per_kwh:g} g/kWh, {origin}; PUE {factor.pue:g}"

@@ -14,7 +14,7 @@ import msgspec
 from wattledger.config import Config
 from wattledger.config.budgets import SCOPE_LABELS
 from wattledger.errors import UserError
-from wattledger.grid import tariff
+from wattledger.grid import site_factor
 from wattledger.ledger import api
 from wattledger.ledger.budget_use import BudgetUse
 from wattledger.ledger.coverage import LATE_SECONDS
@@ -38,7 +38,7 @@ def answer(config: Config, kind: str, parameters: Mapping[str, Sequence[str]]) -
         sources = [stack.enter_context(closing(source)) for source in replicas(config.prometheus)]
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="wattledger-"))
         database = stack.enter_context(closing(Database(None, Path(folder))))
-        reader, until = Reader(database, sources, tariff(config), None), now
+        reader, until = Reader(database, sources, site_factor(config), None), now
         if question.job:
             reader.counting = _samples_of(question.job)
         else:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import structs
 
 from wattledger.config.price import PriceConfig
-from wattledger.records import SLOTS, UJ_PER_JOULE, Health, JobName, Place, Statement, Tariff
+from wattledger.records import SLOTS, UJ_PER_JOULE, EmissionFactor, Health, JobName, Place, Snapshot
 from wattledger.serve.exposition import Family, Metric, Sample, labels
 
 NODE_LABELS = ("node", "cluster")
@@ -90,18 +90,18 @@ def _joules(energy_uj: int) -> str:
     return "%d.%06d" % divmod(energy_uj, UJ_PER_JOULE)  # noqa: UP031  (twice as fast)
 
 
-class BookFamilies:
-    """Turns statements into samples, rendering each epoch's labels once."""
+class SnapshotFamilies:
+    """Turns snapshots into samples, rendering each epoch's labels once."""
 
     def __init__(self, node: str, cluster: str) -> None:
         self._node = node
         self._cluster = cluster
         self._labels: dict[str, tuple[str, str]] = {}
 
-    def __call__(self, statement: Statement) -> Iterator[Family]:
+    def __call__(self, snapshot: Snapshot) -> Iterator[Family]:
         devices: list[Sample] = []
         idle_uj: dict[str, int] = {}
-        for line in statement.devices:
+        for line in snapshot.devices:
             counter = line.counter
             device = labels(
                 node=counter.node, cluster=self._cluster, component=counter.component, device=counter.device
@@ -117,9 +117,9 @@ class BookFamilies:
                 f'{job_labels(job.name, job.place)},epoch="{job.epoch}"',
                 labels(node=job.place.node, job_id=job.name.job_id, epoch=job.epoch),
             )
-            for job in statement.jobs
+            for job in snapshot.jobs
         }
-        jobs = list(zip(statement.jobs, self._labels.values(), strict=True))
+        jobs = list(zip(snapshot.jobs, self._labels.values(), strict=True))
         energy = (
             (full + slot, _joules(energy_uj))
             for job, (full, _) in jobs
@@ -130,12 +130,12 @@ class BookFamilies:
         yield JOB_START, ((short, round(job.start_time, 3)) for job, (_, short) in jobs)
         yield JOB_DURATION, ((short, round(job.duration_seconds, 3)) for job, (_, short) in jobs)
         yield JOB_END, ((short, round(job.last_use_time, 3)) for job, (_, short) in jobs if job.finished)
-        nodes = sorted({line.counter.node for line in statement.devices}) or [self._node]
+        nodes = sorted({line.counter.node for line in snapshot.devices}) or [self._node]
         yield (
             TICK_TIME,
-            [(labels(node=node, cluster=self._cluster), round(statement.time, 3)) for node in nodes],
+            [(labels(node=node, cluster=self._cluster), round(snapshot.time, 3)) for node in nodes],
         )
-        gaps = statement.gap_seconds.items()
+        gaps = snapshot.gap_seconds.items()
         yield (
             GAP,
             [
@@ -145,21 +145,21 @@ class BookFamilies:
         )
 
 
-def tariff_families(
-    tariffs: Sequence[tuple[str, Tariff]], cluster: str, price: PriceConfig | None
+def factor_families(
+    factors: Sequence[tuple[str, EmissionFactor]], cluster: str, price: PriceConfig | None
 ) -> Iterator[Family]:
-    """`tariffs` pairs a node with its tariff, for every zone that the node's counters carry."""
+    """`factors` pairs a node with its factor, for every zone that the node's counters carry."""
     places = [
-        (labels(node=node, cluster=cluster, grid_zone=tariff.grid_zone), tariff) for node, tariff in tariffs
+        (labels(node=node, cluster=cluster, grid_zone=factor.grid_zone), factor) for node, factor in factors
     ]
-    yield PUE, [(place, tariff.pue) for place, tariff in places]
+    yield PUE, [(place, factor.pue) for place, factor in places]
     yield DEFAULT_INTENSITY, [(f'{place},origin="{t.origin}"', t.grams_per_kwh) for place, t in places]
     if price:
         yield (
             PRICE,
             {
                 labels(node=node, cluster=cluster, currency=price.currency): price.per_kwh
-                for node, _ in tariffs
+                for node, _ in factors
             }.items(),
         )
 

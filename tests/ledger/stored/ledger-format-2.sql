@@ -56,7 +56,7 @@ CREATE TABLE gaps (
 CREATE TABLE group_days (
 	day INTEGER NOT NULL, 
 	owner_id INTEGER NOT NULL, 
-	tariff_id INTEGER NOT NULL, 
+	factor_set_id INTEGER NOT NULL, 
 	kwh DOUBLE NOT NULL, 
 	idle_kwh DOUBLE NOT NULL, 
 	modelled_kwh DOUBLE NOT NULL, 
@@ -65,7 +65,7 @@ CREATE TABLE group_days (
 	first_grams DOUBLE NOT NULL, 
 	first_slot INTEGER NOT NULL, 
 	slots BLOB NOT NULL, 
-	PRIMARY KEY (day, owner_id, tariff_id)
+	PRIMARY KEY (day, owner_id, factor_set_id)
 );
 INSERT INTO "group_days" VALUES(20454,1,1,2.99833333333333285075e-01,7.495833333333337678e-02,0.0,107.94,107.94,107.94,0,X'0AD7233DCDCC4C3DCDCC4C3DCDCC4C3DCDCC4C3DCDCC4C3DFD1B213C');
 CREATE TABLE intensities (
@@ -127,7 +127,7 @@ INSERT INTO "job_groups" VALUES(1,'','slurm','physics','ada','DE',1767227460,2.9
 CREATE TABLE run_days (
 	day INTEGER NOT NULL, 
 	owner_id INTEGER NOT NULL, 
-	tariff_id INTEGER NOT NULL, 
+	factor_set_id INTEGER NOT NULL, 
 	kwh DOUBLE NOT NULL, 
 	idle_kwh DOUBLE NOT NULL, 
 	modelled_kwh DOUBLE NOT NULL, 
@@ -136,7 +136,7 @@ CREATE TABLE run_days (
 	first_grams DOUBLE NOT NULL, 
 	first_slot INTEGER NOT NULL, 
 	slots BLOB NOT NULL, 
-	PRIMARY KEY (day, owner_id, tariff_id)
+	PRIMARY KEY (day, owner_id, factor_set_id)
 );
 INSERT INTO "run_days" VALUES(20454,1,1,2.99833333333333285075e-01,7.495833333333337678e-02,0.0,107.94,107.94,107.94,0,X'0AD7233DCDCC4C3DCDCC4C3DCDCC4C3DCDCC4C3DCDCC4C3DFD1B213C');
 CREATE TABLE runs (
@@ -168,7 +168,7 @@ CREATE TABLE state (
 INSERT INTO "state" VALUES('dataflow','{"read_through":{},"read_from":{},"jobs":{},"resumed":{},"devices":[],"gap_seconds":{}}');
 INSERT INTO "state" VALUES('coverage','{"first_scrape":1767225659.0,"read_through":1767227460,"dataflow_from":null,"dataflow_polled":null,"dataflow_imported":false,"first_use":1767225660.0,"last_use":1767227459.0,"counted_from":1767225660.0,"uncounted_until":0.0,"caught_up":true}');
 INSERT INTO "state" VALUES('prometheus/http://prometheus:9090','{"minute":1767227400,"counts":{"1767225660":2.0,"1767225720":2.0,"1767225780":2.0,"1767225840":2.0,"1767225900":2.0,"1767225960":2.0,"1767226020":2.0,"1767226080":2.0,"1767226140":2.0,"1767226200":2.0,"1767226260":2.0,"1767226320":2.0,"1767226380":2.0,"1767226440":2.0,"1767226500":2.0,"1767226560":2.0,"1767226620":2.0,"1767226680":2.0,"1767226740":2.0,"1767226800":2.0,"1767226860":2.0,"1767226920":2.0,"1767226980":2.0,"1767227040":2.0,"1767227100":2.0,"1767227160":2.0,"1767227220":2.0,"1767227280":2.0,"1767227340":2.0,"1767227400":2.0}}');
-CREATE TABLE tariffs (
+CREATE TABLE factor_sets (
 	id INTEGER NOT NULL, 
 	cluster TEXT NOT NULL, 
 	grid_zone TEXT NOT NULL, 
@@ -182,7 +182,7 @@ CREATE TABLE tariffs (
 	end_time DOUBLE NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "tariffs" VALUES(1,'','DE',1.2,400.0,'yearly',0.5,'EUR','exporter',1767225660.0,1767227459.0);
+INSERT INTO "factor_sets" VALUES(1,'','DE',1.2,400.0,'yearly',0.5,'EUR','exporter',1767225660.0,1767227459.0);
 CREATE INDEX runs_job_id ON runs (job_id);
 CREATE INDEX runs_read_time ON runs (read_time);
 CREATE INDEX runs_job_name ON runs (job_name);
@@ -194,13 +194,13 @@ CREATE INDEX run_days_owner_id ON run_days (owner_id);
 CREATE INDEX gaps_end_time ON gaps (end_time);
 CREATE VIEW usage_by_day AS SELECT g.cluster, g.scheduler, g.team, g."user" AS username, g.grid_zone, d.day * 86400.0 AS day_start_time, d.kwh, d.idle_kwh, d.modelled_kwh, d.grams,
     d.kwh * t.pue AS facility_kwh, d.kwh * t.pue * t.price_per_kwh AS cost, t.currency
-        FROM group_days d JOIN job_groups g ON g.id = d.owner_id JOIN tariffs t ON t.id = d.tariff_id;
+        FROM group_days d JOIN job_groups g ON g.id = d.owner_id JOIN factor_sets t ON t.id = d.factor_set_id;
 CREATE VIEW jobs AS SELECT r.id AS run_id, r.job_id, r.job_name, g.cluster, g.scheduler, g.team, g."user" AS username, g.grid_zone,
         r.start_time, r.end_time, r.kwh, r.grams
         FROM runs r JOIN job_groups g ON g.id = r.group_id WHERE r.kwh > 0;
 CREATE VIEW jobs_by_day AS SELECT d.owner_id AS run_id, d.day * 86400.0 AS day_start_time, d.kwh, d.idle_kwh, d.modelled_kwh, d.grams,
     d.kwh * t.pue AS facility_kwh, d.kwh * t.pue * t.price_per_kwh AS cost, t.currency
-        FROM run_days d JOIN tariffs t ON t.id = d.tariff_id;
+        FROM run_days d JOIN factor_sets t ON t.id = d.factor_set_id;
 CREATE VIEW jobs_by_node AS SELECT run_id, node, start_time, last_use_time AS end_time,
         gpu_active_joules, gpu_idle_joules, cpu_active_joules, cpu_idle_joules, dram_active_joules, dram_idle_joules, other_active_joules, other_idle_joules
         FROM epochs;

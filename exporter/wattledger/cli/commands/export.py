@@ -27,13 +27,13 @@ def _seconds(ctx: click.Context, param: click.Parameter, value: str) -> int:
 )
 def command(directory: Path, config_file: Path | None, interval: int) -> None:
     """Write the rules and dashboards for a stack that you already have."""
-    from wattledger.grid import tariff
+    from wattledger.grid import site_factor
     from wattledger.stack.export import export
 
     if not 0 < interval <= 300:  # Exporters hold a finished job for ten minutes.
         raise click.BadParameter("it must be between 1s and 5m.", param_hint="--rule-interval")
     # The files are the same for every config, but a deployment can use this command to check its own.
-    tariff(options.read_config(config_file))
+    site_factor(options.read_config(config_file))
     for path in export(directory, interval):
         click.echo(path)
     click.echo(

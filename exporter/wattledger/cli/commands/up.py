@@ -12,8 +12,8 @@ from wattledger.cli import options
 @options.option("--demo", is_flag=True, help="Add simulated GPU nodes, in a state of their own.")
 def command(config_file: Path | None, state_dir: Path, alertmanager_config: Path | None, demo: bool) -> None:
     """Run the whole stack on this machine."""
-    from wattledger.grid import tariff
+    from wattledger.grid import site_factor
     from wattledger.stack.up import up
 
-    tariff(options.read_config(config_file))  # refuse a bad file before anything starts
+    site_factor(options.read_config(config_file))  # refuse a bad file before anything starts
     up(state_dir, config_file, alertmanager_config, demo, click.echo)

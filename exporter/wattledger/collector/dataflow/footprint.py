@@ -9,7 +9,7 @@ from wattledger.collector.dataflow.prices import Price, Prices
 from wattledger.collector.dataflow.usage import MINUTE_SECONDS, Minute, Tally, Trace
 from wattledger.config.dataflow import Model
 from wattledger.grid.yearly import WORLD
-from wattledger.records import JOULES_PER_KWH, JobName, Tariff
+from wattledger.records import JOULES_PER_KWH, EmissionFactor, JobName
 
 MODEL_NAMES: dict[Model, str] = {"boavizta": "Boavizta", "ccf": "Cloud Carbon Footprint"}
 KWH_PER_WATT_MINUTE = MINUTE_SECONDS / JOULES_PER_KWH
@@ -53,7 +53,7 @@ class Footprint:
         self.machines |= trace.machines
         self._assumed_utilisation |= trace.assumed_utilisation
         self._unmetered_gpus |= trace.unmetered_gpus
-        pue = self.tariff.pue
+        pue = self.factor.pue
         for minute in trace.minutes:
             price = self._prices.at(self.region, minute.end - MINUTE_SECONDS / 2)
             self.tally.add(minute, self.model, price.live)
@@ -72,8 +72,8 @@ class Footprint:
                 self.minutes.append((minute, price))
 
     @property
-    def tariff(self) -> Tariff:
-        return self._prices.tariff(self.region)
+    def factor(self) -> EmissionFactor:
+        return self._prices.factor(self.region)
 
     @property
     def kwh(self) -> float:
@@ -98,7 +98,7 @@ class Footprint:
     def steps(self) -> list[tuple[str, str]]:
         """The method: a title and an explanation for each step."""
         other = next(model for model in MODEL_NAMES if model != self.model)
-        tariff, kwh = self.tariff, self.kwh
+        factor, kwh = self.factor, self.kwh
         gpus = f" That includes {units.kwh(self.gpu_kwh)} that the GPUs measured themselves." * bool(
             self.gpu_kwh
         )
@@ -119,21 +119,21 @@ class Footprint:
             ),
             (
                 "Add the building",
-                f"Cooling and power distribution add {tariff.pue - 1:.0%} (a PUE of {tariff.pue:g}), which "
-                f"makes {units.kwh(kwh * tariff.pue)} from the grid.",
+                f"Cooling and power distribution add {factor.pue - 1:.0%} (a PUE of {factor.pue:g}), which "
+                f"makes {units.kwh(kwh * factor.pue)} from the grid.",
             ),
             (
                 "Turn electricity into carbon",
-                f"Workers in {self.region} draw on the grid zone {tariff.grid_zone}. Each minute's "
+                f"Workers in {self.region} draw on the grid zone {factor.grid_zone}. Each minute's "
                 f"electricity is multiplied by what a kWh emitted there, using {self._source_words()}. On "
-                f"average that was {self.grams / (kwh * tariff.pue):,.0f} g for each kWh, so the job emitted "
+                f"average that was {self.grams / (kwh * factor.pue):,.0f} g for each kWh, so the job emitted "
                 f"{units.grams(self.grams)} of CO2e.",
             ),
         ]
 
     def notes(self) -> list[str]:
         """What a reader must know before trusting the figure."""
-        tally, zone, coverage = self.tally, self.tariff.grid_zone, self.tally.coverage
+        tally, zone, coverage = self.tally, self.factor.grid_zone, self.tally.coverage
         bases = sorted({basis for _, basis in self.sources})
         fault = self._prices.faults.get(zone)
         notes = {

@@ -88,7 +88,7 @@ class Inquiry:
                 name, model = self._names.of(trace.job), self._config.dataflow.model
                 self._found[trace.job.job_id] = Footprint(trace, name, model, self._prices, self._detailed)
             region = trace.worker_region or self._found[trace.job.job_id].region
-            if self._prices.tariff(region).grid_zone not in self._prices.faults:
+            if self._prices.factor(region).grid_zone not in self._prices.faults:
                 periods.append((region, trace.minutes[0].start, max(ahead, trace.minutes[-1].end)))
         self._prices.fetch(periods if fetch else ())
         for trace in traces:

@@ -17,10 +17,10 @@ from wattledger.collector.dataflow.usage import Minute
 from wattledger.collector.live_intensity import LiveIntensity
 from wattledger.collector.loop import Context, Loop, Step
 from wattledger.ledger import counters
-from wattledger.records import DATAFLOW_NODE_PREFIX, UJ_PER_KWH, Health, JobLine, Statement
+from wattledger.records import DATAFLOW_NODE_PREFIX, UJ_PER_KWH, EpochEnergy, Health, Snapshot
 from wattledger.serve import page
 from wattledger.serve.exposition import Family, Metric, Sample, labels
-from wattledger.serve.metrics import BookFamilies, job_labels, tariff_families
+from wattledger.serve.metrics import SnapshotFamilies, factor_families, job_labels
 
 FIRST_RETRY_SECONDS = 5
 MAX_RETRY_SECONDS = 900
@@ -47,7 +47,7 @@ class DataflowLoop:
         self._context, self._config, self._monitoring = context, context.config, monitoring
         self._projects = {project: _Project() for project in self._config.dataflow.projects}
         self._prices = Prices(self._config, context.feeds, time.sleep)
-        self._book_families = BookFamilies("", self._config.cluster)
+        self._book_families = SnapshotFamilies("", self._config.cluster)
         self._live = LiveIntensity(context)
         self._has_begun = False
 
@@ -93,19 +93,19 @@ class DataflowLoop:
         with self._context.ledger.read() as connection:
             marks = Marks.load(connection)
             grams_per_kwh = counters.dataflow_epochs(connection, clock.unix(), config.max_jobs)
-        statement = Statement(tuple(marks.devices), tuple(grams_per_kwh), marks.gap_seconds, clock.unix())
+        snapshot = Snapshot(tuple(marks.devices), tuple(grams_per_kwh), marks.gap_seconds, clock.unix())
         nodes = sorted({line.counter.node for line in marks.devices})
-        tariffs = [(node, self._prices.tariff(node.removeprefix(DATAFLOW_NODE_PREFIX))) for node in nodes]
+        factors = [(node, self._prices.factor(node.removeprefix(DATAFLOW_NODE_PREFIX))) for node in nodes]
         families = [
-            *((metric, list(samples)) for metric, samples in self._book_families(statement)),
-            *tariff_families(tariffs, config.cluster, config.price),
-            *self._gauges(marks, statement.jobs),
+            *((metric, list(samples)) for metric, samples in self._book_families(snapshot)),
+            *factor_families(factors, config.cluster, config.price),
+            *self._gauges(marks, snapshot.jobs),
         ]
         pause = min(state.due for state in self._projects.values()) - clock.now().uptime
         pause = max(0, min(pause, self._context.interval, _TICK_SECONDS))
         return Step(pause, families, list(self._health(marks)), [self._section(marks, grams_per_kwh)])
 
-    def _gauges(self, marks: Marks, jobs: tuple[JobLine, ...]) -> list[Family]:
+    def _gauges(self, marks: Marks, jobs: tuple[EpochEnergy, ...]) -> list[Family]:
         samples: dict[Metric, list[Sample]] = defaultdict(list)
         now = self._context.clock.unix()
         for project, state in self._projects.items():
@@ -142,7 +142,7 @@ class DataflowLoop:
                 "dataflow-gpus", "down", detail, "Request them through Dataflow's worker_accelerator."
             )
 
-    def _section(self, marks: Marks, jobs: dict[JobLine, float]) -> page.Html:
+    def _section(self, marks: Marks, jobs: dict[EpochEnergy, float]) -> page.Html:
         """`jobs` has each one's grams for a kWh."""
         rows = []
         for line in heapq.nlargest(_JOBS_ON_PAGE, jobs, key=lambda line: sum(line.energy_uj)):

@@ -21,11 +21,11 @@ from wattledger.records import (
     DATAFLOW_NODE_PREFIX,
     SLOTS,
     UJ_PER_JOULE,
-    Counter,
-    DeviceLine,
+    DeviceEnergy,
+    DeviceKey,
+    EmissionFactor,
     JobName,
     Place,
-    Tariff,
     slot,
 )
 
@@ -63,7 +63,7 @@ class Marks(Struct):
     jobs: dict[str, JobMark] = {}
     resumed: dict[str, int] = {}
     """By job: how far it was booked, where a `dataflow.db` knew no more of it than that."""
-    devices: list[DeviceLine] = []
+    devices: list[DeviceEnergy] = []
     gap_seconds: dict[str, float] = {}
 
     @staticmethod
@@ -108,7 +108,7 @@ def post_row(
     journal: Journal,
     epoch: Epoch,
     cluster: str,
-    tariff: Tariff,
+    factor: EmissionFactor,
     period: tuple[float, float],
     joules: Sequence[float],
     counted: bool = True,
@@ -117,7 +117,7 @@ def post_row(
     if any(joules):
         idle = joules[slot("cpu", "idle")]
         energy = Energy(*period, sum(joules), idle, idle + joules[slot("cpu", "active")])
-        journal.post(epoch.run_id, journal.tariff_id(cluster, tariff, None, "dataflow"), energy, counted)
+        journal.post(epoch.run_id, journal.factor_set_id(cluster, factor, None, "dataflow"), energy, counted)
         epoch.set_joules(list(map(add, epoch.joules, joules)))
         epoch.last_use_time = max(epoch.last_use_time, period[1])
 
@@ -191,8 +191,8 @@ class MinuteBooking:
         return mark
 
     def _post(self, mark: JobMark, minutes: Sequence[Minute]) -> None:
-        model, tariff = self._config.dataflow.model, self._prices.tariff(mark.region)
-        place = Place(DATAFLOW_NODE_PREFIX + mark.region, self._config.cluster, tariff.grid_zone)
+        model, factor = self._config.dataflow.model, self._prices.factor(mark.region)
+        place = Place(DATAFLOW_NODE_PREFIX + mark.region, self._config.cluster, factor.grid_zone)
         name = self._names.of(mark.job)
         for minute in minutes:
             cpu_uj, gpu_uj = _uj(minute.watts(model) - minute.gpu_watts), _uj(minute.gpu_watts)
@@ -203,9 +203,9 @@ class MinuteBooking:
                 joules[slot("cpu", "active")] = (cpu_uj - idle_uj) / UJ_PER_JOULE
                 joules[slot("gpu", "active")] = gpu_uj / UJ_PER_JOULE
                 epoch = self._epoch(mark, name, place, minute.start)
-                post_row(self._journal, epoch, place.cluster, tariff, (minute.start, minute.end), joules)
-                self._count(Counter(place.node, "cpu", "workers", "modelled"), cpu_uj, idle_uj)
-                self._count(Counter(place.node, "gpu", "gpus", "integrated"), gpu_uj, 0)
+                post_row(self._journal, epoch, place.cluster, factor, (minute.start, minute.end), joules)
+                self._count(DeviceKey(place.node, "cpu", "workers", "modelled"), cpu_uj, idle_uj)
+                self._count(DeviceKey(place.node, "gpu", "gpus", "integrated"), gpu_uj, 0)
             mark.tally.add(minute, model, self._prices.at(mark.region, minute.end - MINUTE_SECONDS / 2).live)
             mark.through, mark.last = minute.end, minute
 
@@ -222,10 +222,10 @@ class MinuteBooking:
             self._journal.epochs[mark.open.epoch, mark.open.place.node].ended = True
             mark.open = None
 
-    def _count(self, counter: Counter, energy_uj: int, idle_uj: int) -> None:
+    def _count(self, counter: DeviceKey, energy_uj: int, idle_uj: int) -> None:
         if energy_uj:
-            line = self._devices.get(counter) or DeviceLine(counter, 0, 0)
-            self._devices[counter] = DeviceLine(counter, line.energy_uj + energy_uj, line.idle_uj + idle_uj)
+            line = self._devices.get(counter) or DeviceEnergy(counter, 0, 0)
+            self._devices[counter] = DeviceEnergy(counter, line.energy_uj + energy_uj, line.idle_uj + idle_uj)
 
 
 def _due(mark: JobMark, trace: Trace, settled: int) -> list[Minute]:

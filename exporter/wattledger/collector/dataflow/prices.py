@@ -7,8 +7,8 @@ from msgspec import Struct
 from wattledger.config import Config
 from wattledger.grid.feed import Feed
 from wattledger.grid.timeline import Timeline
-from wattledger.grid.yearly import WORLD, Region, find_zone, regions, tariff
-from wattledger.records import Tariff
+from wattledger.grid.yearly import WORLD, Region, find_zone, regions, site_factor
+from wattledger.records import EmissionFactor
 
 _UNKNOWN_REGION = Region(WORLD.code, 1.1)
 _LONGEST_WAIT_SECONDS = 120
@@ -17,7 +17,7 @@ _LONGEST_WAIT_SECONDS = 120
 class Price(Struct, frozen=True, gc=False):
     grams_per_kwh: float
     source: str
-    """A provider's name, or the tariff's origin."""
+    """A provider's name, or the factor's origin."""
     basis: str
     live: bool = False
 
@@ -26,33 +26,33 @@ class Prices:
     def __init__(self, config: Config, feeds: Sequence[Feed], sleep: Callable[[float], None]) -> None:
         self._config, self._feeds, self._sleep = config, feeds, sleep
         self._regions = regions()
-        self._tariffs: dict[str, Tariff] = {}
+        self._factors: dict[str, EmissionFactor] = {}
         self._timelines: dict[str, tuple[Feed, Timeline]] = {}
         self.faults: dict[str, str] = {}
         """By zone: what went wrong at the last `fetch`."""
 
-    def tariff(self, region: str) -> Tariff:
-        if region not in self._tariffs:
-            config, site = self._config, tariff(self._config)
+    def factor(self, region: str) -> EmissionFactor:
+        if region not in self._factors:
+            config, site = self._config, site_factor(self._config)
             known = self._regions.get(f"gcp/{region}", _UNKNOWN_REGION)
             zone = find_zone(known.zone)
             # The site's PUE and fixed intensity describe the site, and hold only for workers that are there.
             here = (config.grid.cloud_region or "").lower() == f"gcp/{region}"
             pue = config.dataflow.pue or (site.pue if here else known.pue)
             if site.origin == "fixed" and (here or site.grid_zone in (zone.code, WORLD.code)):
-                self._tariffs[region] = Tariff(zone.code, site.grams_per_kwh, "fixed", pue)
+                self._factors[region] = EmissionFactor(zone.code, site.grams_per_kwh, "fixed", pue)
             else:
                 guessed = zone == WORLD
-                self._tariffs[region] = Tariff(
+                self._factors[region] = EmissionFactor(
                     zone.code, zone.grams_per_kwh, "guess" if guessed else "yearly", pue
                 )
-        return self._tariffs[region]
+        return self._factors[region]
 
     def fetch(self, periods: Iterable[tuple[str, float, float]]) -> None:
         """Get the intensity for each region from a start to an end, in one go for each zone."""
         spans: dict[str, tuple[float, float]] = {}
         for region, start, end in periods:
-            zone = self.tariff(region).grid_zone
+            zone = self.factor(region).grid_zone
             first, last = spans.get(zone, (start, end))
             spans[zone] = min(first, start), max(last, end)
         for zone, (start, end) in spans.items():
@@ -62,7 +62,7 @@ class Prices:
                 self.faults[zone] = fault and f"{feed.provider.name}: {fault}"
 
     def at(self, region: str, moment: float) -> Price:
-        default = self.tariff(region)
+        default = self.factor(region)
         if found := self._timelines.get(default.grid_zone):
             feed, timeline = found
             if span := timeline.at(moment):

@@ -11,7 +11,7 @@ from wattledger.collector.ledger import metrics
 from wattledger.collector.ledger.show import Totals
 from wattledger.collector.live_intensity import LiveIntensity
 from wattledger.collector.loop import Context, Loop, Step
-from wattledger.grid import tariff
+from wattledger.grid import site_factor
 from wattledger.ledger.budget import read_budgets
 from wattledger.ledger.coverage import Coverage
 from wattledger.ledger.database import LedgerError, RefusedError
@@ -44,7 +44,7 @@ class LedgerLoop:
         self._unmatched = list(self._budgets)
         self._zone = ZoneInfo(config.timezone)
         self._sources = replicas(config.prometheus)
-        self._reader = Reader(self._ledger, self._sources, tariff(config), config.price)
+        self._reader = Reader(self._ledger, self._sources, site_factor(config), config.price)
         self._live = LiveIntensity(context)
         self._began = self._clock.unix()
         self._reading: Iterator[float] | None = None

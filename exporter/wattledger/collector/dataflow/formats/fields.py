@@ -41,7 +41,7 @@ def job_row(job: Footprint) -> tuple[Cell, ...]:
     tally = job.tally
     return tidy(
         *(job.job.job_id, job.name.job_name, job.job.name, job.job.project, job.name.team, job.region),
-        *(job.tariff.grid_zone, job.tariff.pue, timestamp(job.start), timestamp(job.end), job.model),
+        *(job.factor.grid_zone, job.factor.pue, timestamp(job.start), timestamp(job.end), job.model),
         *(job.kwh, job.grams, *sorted(job.kwh_by_model.values()), *sorted(job.grams_by_model.values())),
         *(job.peak_workers, tally.vcpu_seconds / 3600, job.utilisation),
         *(tally.coverage, tally.fallback_ratio, tally.live_ratio),
@@ -49,7 +49,7 @@ def job_row(job: Footprint) -> tuple[Cell, ...]:
 
 
 def minute_rows(job: Footprint) -> Iterator[tuple[Cell, ...]]:
-    pue = job.tariff.pue
+    pue = job.factor.pue
     for minute, price in job.minutes:
         watts = minute.watts(job.model)
         kwh = watts * KWH_PER_WATT_MINUTE

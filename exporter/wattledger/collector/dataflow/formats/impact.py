@@ -59,7 +59,7 @@ def _component(job: Footprint) -> str:
     lines = [
         f"{json.dumps(job.job.job_id)}:",
         "  pipeline: {compute: [joules, energy, carbon]}",
-        f"  defaults: {json.dumps({'cloud/region': job.region, 'pue': job.tariff.pue})}",
+        f"  defaults: {json.dumps({'cloud/region': job.region, 'pue': job.factor.pue})}",
         "  inputs:",
     ]
     names = ("timestamp", "duration", "workers", "cpu/utilization", "power", "grid/carbon-intensity")

@@ -5,12 +5,12 @@ from contextlib import closing
 import pytest
 
 from tests.support.machine import ManualClock
-from wattledger.accounting.books import Books
+from wattledger.accounting.energy_store import EnergyStore
 from wattledger.errors import UserError
-from wattledger.records import Counter, JobName, Place
+from wattledger.records import DeviceKey, JobName, Place
 
 PLACE = Place("n1", "", "DE")
-GPU = Counter("n1", "gpu", "GPU-a", "counter")
+GPU = DeviceKey("n1", "gpu", "GPU-a", "counter")
 
 
 class Ledger:
@@ -21,7 +21,7 @@ class Ledger:
         self.open()
 
     def open(self, **machine):
-        self.books = Books(self.path, {"node": "n1"} | machine, self.max_jobs, self.clock)
+        self.books = EnergyStore(self.path, {"node": "n1"} | machine, self.max_jobs, self.clock)
 
     def tick(self, *keys, seconds=5, scraped=0, team="physics", named=True, place=PLACE):
         self.clock.seconds += seconds
@@ -49,7 +49,7 @@ def test_counters_epochs_and_held_jobs_survive_a_restart(ledger):
     before = ledger.tick("a", scraped=15)
     ledger.books.close()
     ledger.open()
-    assert set(ledger.books.statement.jobs) == set(before)
+    assert set(ledger.books.snapshot.jobs) == set(before)
     assert ledger.books.marks == b'{"read":1010.0}'
     after = ledger.tick("a")
     assert sorted(summary(after)) == [("name of a", 3000, False), ("name of b", 1000, True)]
@@ -167,12 +167,12 @@ def test_state_copied_from_another_machine_opens_new_epochs(ledger):
     [ours] = ledger.tick("a")
     assert ours.epoch != theirs.epoch
     assert ledger.books.marks is None
-    assert ledger.books.statement.devices[0].energy_uj == 1000
+    assert ledger.books.snapshot.devices[0].energy_uj == 1000
 
 
-def sql(path, statement):
+def sql(path, snapshot):
     with closing(sqlite3.connect(path)) as db, db:
-        db.execute(statement)
+        db.execute(snapshot)
 
 
 DAMAGE = {
@@ -199,8 +199,8 @@ def test_a_damaged_file_is_reported_and_lowers_no_counter(ledger, damage, caplog
     ledger.open()
     [after] = ledger.tick("a")
     assert after.epoch != before.epoch
-    assert ledger.books.statement.devices[0].energy_uj == 3000
-    assert ledger.books.statement.gap_seconds == {"lost_state": pytest.approx(30)}
+    assert ledger.books.snapshot.devices[0].energy_uj == 3000
+    assert ledger.books.snapshot.gap_seconds == {"lost_state": pytest.approx(30)}
     assert "is damaged" in caplog.text
     ledger.books.close()
     ledger.open()

@@ -16,13 +16,13 @@ from wattledger.records import (
     NAME_WAIT_SECONDS,
     SLOTS,
     UNKNOWN,
-    Counter,
-    DeviceLine,
+    DeviceEnergy,
+    DeviceKey,
+    EpochEnergy,
     Health,
-    JobLine,
     JobName,
     Place,
-    Statement,
+    Snapshot,
 )
 
 # Ten minutes of being scraped, after the one scrape that may be counted from before the job ended.
@@ -61,7 +61,7 @@ class _Cover(Struct):
     """Everything but the accounts."""
 
     machine: dict[str, str]
-    devices: tuple[DeviceLine, ...] = ()
+    devices: tuple[DeviceEnergy, ...] = ()
     retired_uj: dict[str, int] = {}
     """By component: the energy of jobs that have left the books."""
     gap_seconds: dict[str, float] = {}
@@ -69,7 +69,7 @@ class _Cover(Struct):
     saved: float = 0.0
 
 
-class Books:
+class EnergyStore:
     """Post a period's energy to its devices and, equally, to its jobs; then `commit`."""
 
     def __init__(self, path: Path, machine: dict[str, str], max_jobs: int, clock: Clock) -> None:
@@ -94,11 +94,11 @@ class Books:
         self._cover.machine = machine
         self._open = {a.heading.key: a for a in self._accounts.values() if a.heading.ended is None}
         self._devices = {line.counter: line for line in self._cover.devices}
-        self.statement = self._statement()
+        self.snapshot = self._snapshot()
 
-    def post_device(self, counter: Counter, energy_uj: int, idle_uj: int) -> None:
-        line = self._devices.get(counter) or DeviceLine(counter, 0, 0)
-        self._devices[counter] = DeviceLine(counter, line.energy_uj + energy_uj, line.idle_uj + idle_uj)
+    def post_device(self, counter: DeviceKey, energy_uj: int, idle_uj: int) -> None:
+        line = self._devices.get(counter) or DeviceEnergy(counter, 0, 0)
+        self._devices[counter] = DeviceEnergy(counter, line.energy_uj + energy_uj, line.idle_uj + idle_uj)
 
     def post(
         self,
@@ -137,15 +137,15 @@ class Books:
 
     def commit(
         self, live: Container[str], scraped_seconds: float, marks: object, last: bool = False
-    ) -> Statement:
+    ) -> Snapshot:
         """Store the postings together with `marks`, and return what may be published.
 
         Jobs whose keys are not in `live` are finished. `scraped_seconds` is how long we have been scraped
         since the last commit. After a `last` commit nobody will wait for names. If the disk fails, the
-        postings are kept for the next commit and the statement stays as it was.
+        postings are kept for the next commit and the snapshot stays as it was.
         """
         now = self._clock.unix()
-        if self.health.state == "up":  # or scrapers saw an old statement, without the jobs that ended since
+        if self.health.state == "up":  # or scrapers saw an old snapshot, without the jobs that ended since
             self._cover.scraped_seconds += scraped_seconds
         if self._folded:
             self._folded = {key: into for key, into in self._folded.items() if key in live}
@@ -167,8 +167,8 @@ class Books:
         self._cover.saved = now
         self._changes |= {"cover": self._cover, "marks": marks}
         if self._save():
-            self.statement = self._statement()
-        return self.statement
+            self.snapshot = self._snapshot()
+        return self.snapshot
 
     def close(self) -> None:
         self._store.close()
@@ -216,9 +216,9 @@ class Books:
         del self._accounts[account.epoch]
         self._changes |= {f"heading/{account.epoch}": None, f"balance/{account.epoch}": None}
 
-    def _statement(self) -> Statement:
+    def _snapshot(self) -> Snapshot:
         lines = tuple(
-            JobLine(
+            EpochEnergy(
                 account.epoch,
                 account.heading.key,
                 account.heading.name,
@@ -230,7 +230,7 @@ class Books:
             for account in self._accounts.values()
             if account.heading.published
         )
-        return Statement(self._cover.devices, lines, dict(self._cover.gap_seconds), self._cover.saved)
+        return Snapshot(self._cover.devices, lines, dict(self._cover.gap_seconds), self._cover.saved)
 
     def _save(self) -> bool:
         try:
@@ -312,7 +312,7 @@ def _add_by_component(totals: dict[str, int], energy_uj: Sequence[int]) -> None:
             totals[component] = totals.get(component, 0) + part
 
 
-def _device_totals(devices: Sequence[DeviceLine]) -> dict[str, int]:
+def _device_totals(devices: Sequence[DeviceEnergy]) -> dict[str, int]:
     totals: dict[str, int] = {}
     for line in devices:
         if line.energy_uj:
