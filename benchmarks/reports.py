@@ -19,7 +19,7 @@ from tests.support.collector import collector
 from tests.support.keeper import Keeper
 from wattledger.ledger.database import Database
 from wattledger.ledger.factors import store_intensities
-from wattledger.ledger.journal import Energy, Journal
+from wattledger.ledger.journal import Journal, Posting
 from wattledger.periods import DAY
 from wattledger.records import EmissionFactor, JobName, Place
 
@@ -63,7 +63,7 @@ def book_year(database, now):
                     epoch, until = journal.epochs[key], min(end, day + DAY)
                     joules = WATTS * (until - at)
                     journal.post(
-                        epoch.run_id, factor_set_id, Energy(at, until, joules, joules / 4), counted=True
+                        epoch.run_id, factor_set_id, Posting(at, until, joules, joules / 4), counted=True
                     )
                     epoch.set_joules([part + joules / 6 for part in epoch.joules[:6]] + [0, 0])
                     epoch.last_use_time, epoch.scrape_time, epoch.ended, at = (

@@ -11,7 +11,8 @@ import re
 import sys
 from statistics import median, quantiles
 
-from wattledger.meters import cpu, model, vm_model
+from wattledger import vm_model
+from wattledger.meters import cpu, model
 
 LOADS = (0, 10, 50, 100)
 # The names carry no CPUID, but a digit of the model number gives the generation.

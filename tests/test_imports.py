@@ -6,7 +6,7 @@ from tests.support.programs import ROOT
 
 PACKAGE = ROOT / "exporter/wattledger"
 PROGRAMS = {"node", "collector", "measure", "report", "stack"}
-PARTS = {"meters", "jobs", "grid", "accounting", "ledger", "serve"}
+PARTS = {"meters", "jobs", "grid", "accounting", "dataflow", "ledger", "serve"}
 
 
 def layer(name):

@@ -6,9 +6,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import requests
+import urllib3
 
 from wattledger.config.servers import ServerConfig
 from wattledger.errors import UserError
+from wattledger.http_body import read_body
+from wattledger.secret_file import read_secret
 
 MAX_REPLY_BYTES = 1 << 30
 Parameters = Mapping[str, str | Sequence[str]]
@@ -57,17 +60,14 @@ class Endpoint:
                         f"{self.url} refused us (HTTP {reply.status_code})."
                         f" Check the credentials in the config's `{section}` section."
                     )
-                body = bytearray()
-                for chunk in reply.iter_content(1 << 20):
-                    body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
-                        raise UserError(f"{self.url} sent over {MAX_REPLY_BYTES >> 30} GiB in one reply.")
+                if (body := read_body(reply.raw, MAX_REPLY_BYTES)) is None:
+                    raise UserError(f"{self.url} sent over {MAX_REPLY_BYTES >> 30} GiB in one reply.")
                 return reply.status_code, body
         except requests.exceptions.SSLError:
             raise UserError(f"TLS to {self.url} failed. For a private CA, set {section}.ca_file.") from None
-        except requests.ReadTimeout:
+        except (requests.ReadTimeout, urllib3.exceptions.ReadTimeoutError):
             raise UserError(f"{self.url} took over {seconds:g} s. Raise {section}.timeout_seconds.") from None
-        except (OSError, ValueError):
+        except (OSError, ValueError, urllib3.exceptions.HTTPError):
             raise NoServerError(
                 f"Nothing answers at {self.url}. Give the address with --{section}.url."
                 f" `wattledger up` prints it, and keeps it in the file {section}.url in its state directory."
@@ -76,21 +76,12 @@ class Endpoint:
     def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         """Secrets are read for each request, since they get rotated."""
         if basic := self._config.basic_auth:
-            sign = requests.auth.HTTPBasicAuth(basic.username.encode(), _secret(basic.password_file).encode())
+            sign = requests.auth.HTTPBasicAuth(
+                basic.username.encode(), read_secret(basic.password_file).encode()
+            )
             return sign(request)  # type: ignore[no-any-return]
-        token = _secret(self._config.token_file or "").strip().removeprefix("Bearer ")
+        token = read_secret(self._config.token_file or "").strip().removeprefix("Bearer ")
         if not token.isascii() or not token.isprintable():
             raise UserError(f"{self._config.token_file} must hold the token alone, on one line")
         request.headers["Authorization"] = f"Bearer {token}"
         return request
-
-
-def _secret(path: str) -> str:
-    try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            secret = file.read(1 << 16).strip("\n")
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
-    if not secret:
-        raise UserError(f"{path} is empty")
-    return secret

@@ -31,7 +31,7 @@ def csv_text(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
 
 def inert(cell: Cell) -> Cell:
     if isinstance(cell, str):
-        return "'" * bool(_FORMULA.match(cell)) + printable(cell)
+        return f"'{printable(cell)}" if _FORMULA.match(cell) else printable(cell)
     return cell
 
 

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from wattledger.config import load_config
 from wattledger.errors import UserError
-from wattledger.jobs.labels import MAX_LENGTH, Labels, clean
 from wattledger.records import JobName
+from wattledger.relabel import MAX_LENGTH, Relabeller, clean
 
 JOB = JobName("slurm", "7", "train-0042", "phys-a", "alice")
 
@@ -14,7 +14,7 @@ JOB = JobName("slurm", "7", "train-0042", "phys-a", "alice")
 def load(tmp_path):
     def load(section):
         (tmp_path / "c.yml").write_text(f"jobs: {section}")
-        return Labels(load_config(tmp_path / "c.yml").jobs)
+        return Relabeller(load_config(tmp_path / "c.yml").jobs)
 
     return load
 

@@ -14,8 +14,8 @@ from tests.support.dataflow import footprint
 from tests.support.history import DAY, HOUR, START, Fleet, Job
 from wattledger.accounting.energy_store import EnergyStore
 from wattledger.collector.dataflow.loop import DataflowLoop
-from wattledger.collector.dataflow.monitoring import Monitoring
 from wattledger.collector.loop import Step
+from wattledger.dataflow.monitoring import Monitoring
 from wattledger.host import Clock
 from wattledger.records import EmissionFactor
 from wattledger.serve.metrics import SnapshotFamilies, factor_families

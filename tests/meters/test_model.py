@@ -1,9 +1,10 @@
 import pytest
 
 from tests.support.machine import ARM, EPYC, VM, XEON, Machine, write
+from wattledger import vm_model
 from wattledger.config.meters import MetersConfig
 from wattledger.host import Host
-from wattledger.meters import cpu, open_meters, vm_model
+from wattledger.meters import cpu, open_meters
 
 
 def test_a_vm_gets_its_share_of_the_server_and_says_so(tmp_path, meters):

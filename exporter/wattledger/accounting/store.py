@@ -1,6 +1,5 @@
 """Keeps rows in SQLite so that what was saved once is never silently taken back."""
 
-import fcntl
 import os
 import sqlite3
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from wattledger.errors import UserError
+from wattledger.state_lock import lock
 
 SCHEMA_VERSION = 1
 _SEAL_BYTES = 1 << 20
@@ -23,24 +23,6 @@ class DamagedError(Exception):
 class _Seal(Struct):
     sequence: int = 0
     note: msgspec.Raw = msgspec.Raw(b"null")
-
-
-def lock(path: Path) -> int:
-    """A descriptor that keeps every other process out until it is closed."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    except OSError as error:
-        raise UserError(f"cannot keep state in {path.parent}: {error.strerror}. Set --state-dir.") from None
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        raise UserError(
-            f"another wattledger is already using this state ({path} is locked). "
-            "Stop it, or give this one its own --state-dir."
-        ) from None
-    return descriptor
 
 
 class Store:

@@ -12,11 +12,11 @@ from wattledger.collector.loop import Context
 from wattledger.errors import UserError
 from wattledger.ledger import api, csv_output
 from wattledger.ledger.budget import read_budgets
+from wattledger.ledger.budget_status import BudgetEvaluator
 from wattledger.ledger.budget_use import BudgetUse
 from wattledger.ledger.database import LedgerError
 from wattledger.ledger.question import PARAMETERS, Question
 from wattledger.ledger.runs import NotFoundError
-from wattledger.ledger.standing import Standings
 from wattledger.ledger.usage import Usage
 from wattledger.serve.site import Reply
 
@@ -64,7 +64,9 @@ class Api:
         return Reply(HTTPStatus.OK, text.encode(), "text/csv; charset=utf-8", _HEADERS | more)
 
     def _budgets_at(self, usage: Usage, moment: int) -> list[BudgetUse]:
-        return list(Standings(usage, self._budgets, moment, ZoneInfo(self._config.timezone)).for_report())
+        return list(
+            BudgetEvaluator(usage, self._budgets, moment, ZoneInfo(self._config.timezone)).for_report()
+        )
 
 
 def _spelt_alike(url: str) -> str:

@@ -12,11 +12,11 @@ from sqlalchemy import Connection, func, select
 
 from wattledger.accounting.energy_store import EnergyStore
 from wattledger.accounting.store import DamagedError, Store
-from wattledger.collector.dataflow.minutes import Marks, first_look_back, note_overdue, post_row
-from wattledger.collector.dataflow.prices import Prices
+from wattledger.collector.dataflow.minutes import PollState, first_look_back, note_overdue, post_row
 from wattledger.collector.loop import Context
+from wattledger.grid.regions import RegionFactors
 from wattledger.ledger import rows, schema
-from wattledger.ledger.budget import Source
+from wattledger.ledger.budget import ScopeKind
 from wattledger.ledger.coverage import Coverage
 from wattledger.ledger.journal import Journal
 from wattledger.ledger.schema import BudgetOpening
@@ -28,7 +28,7 @@ _BALANCES = "dataflow.db"
 log = logging.getLogger("wattledger")
 
 
-class _Span(Struct, array_like=True):
+class _BudgetSpan(Struct, array_like=True):
     """A row of `budgets.db`."""
 
     start: int
@@ -53,19 +53,19 @@ def take_in(context: Context) -> None:
     """Each loop calls this before it books anything, since it settles who books Dataflow's past."""
     with context.ledger.write() as connection:
         _take_in_budgets(connection, context.state_dir / "budgets.db")
-        coverage, marks = Coverage.load(connection), Marks.load(connection)
+        coverage, polled = Coverage.load(connection), PollState.load(connection)
         if coverage.dataflow_from is None:
-            marks = _take_in_dataflow(connection, context, coverage) or marks
+            polled = _take_in_dataflow(connection, context, coverage) or polled
             if coverage.dataflow_from is None and context.config.dataflow.projects:
                 coverage.dataflow_from = first_look_back(context.config.dataflow, context.clock.unix())
-            marks.store(connection)
+            polled.store(connection)
             coverage.store(connection)
-        note_overdue(connection, marks, context.config.dataflow, coverage)
+        note_overdue(connection, polled, context.config.dataflow, coverage)
 
 
 def book_dataflow_balances(context: Context) -> None:
     """Comes after Prometheus has been read, since its samples date the same energy better."""
-    prices = Prices(context.config, (), sleep=lambda _: None)
+    regions = RegionFactors(context.config, (), sleep=lambda _: None)
     with context.ledger.write() as connection:
         if not (lines := (rows.load_state(connection, _BALANCES, _Balances) or _Balances()).lines):
             return
@@ -76,7 +76,7 @@ def book_dataflow_balances(context: Context) -> None:
             epoch = epoch or journal.open_epoch(line.epoch, line.name, line.place, line.start_time)
             joules = (energy_uj / UJ_PER_JOULE for energy_uj in line.energy_uj)
             grown = [max(0, part) for part in map(sub, joules, epoch.joules)]
-            factor = prices.factor(line.place.node.removeprefix(DATAFLOW_NODE_PREFIX))
+            factor = regions.factor(line.place.node.removeprefix(DATAFLOW_NODE_PREFIX))
             period = min(epoch.last_use_time, line.last_use_time), line.last_use_time
             post_row(journal, epoch, line.place.cluster, factor, period, grown, counted=False)
             epoch.exporter_id, epoch.ended = None, True
@@ -84,22 +84,22 @@ def book_dataflow_balances(context: Context) -> None:
         rows.store_state(connection, _BALANCES, _Balances())
 
 
-def _take_in_dataflow(connection: Connection, context: Context, coverage: Coverage) -> Marks | None:
+def _take_in_dataflow(connection: Connection, context: Context, coverage: Coverage) -> PollState | None:
     if not (path := context.state_dir / "dataflow.db").exists():
         return None
     with closing(EnergyStore(path, {}, context.config.max_jobs, context.clock)) as books:
         stored, snapshot = books.marks or b"{}", books.snapshot
-    marks = msgspec.json.decode(stored, type=Marks)
-    if not marks.read_through:
+    polled = msgspec.json.decode(stored, type=PollState)
+    if not polled.read_through:
         return None
     log.info("took %s into the ledger", path)
     if msgspec.json.decode(stored, type=_Draft).draft_since:
-        coverage.dataflow_from = min(marks.read_from.values(), default=None)
-        return Marks(dict(marks.read_from), marks.read_from)
-    coverage.dataflow_from, coverage.dataflow_imported = max(marks.read_through.values()), True
-    marks.devices, marks.gap_seconds = list(snapshot.devices), snapshot.gap_seconds
+        coverage.dataflow_from = min(polled.read_from.values(), default=None)
+        return PollState(dict(polled.read_from), polled.read_from)
+    coverage.dataflow_from, coverage.dataflow_imported = max(polled.read_through.values()), True
+    polled.devices, polled.gap_seconds = list(snapshot.devices), snapshot.gap_seconds
     rows.store_state(connection, _BALANCES, _Balances(snapshot.jobs))
-    return marks
+    return polled
 
 
 def _take_in_budgets(connection: Connection, path: Path) -> None:
@@ -121,7 +121,7 @@ def _use(kwh: float, grams: float, idle: float, modelled: float, guessed: float,
 
 def _openings(stored: dict[str, bytes]) -> Iterator[BudgetOpening]:
     for name, value in stored.items():
-        source, start = msgspec.json.decode(name, type=tuple[Source, int | None])
-        if start is not None and (span := msgspec.json.decode(value, type=_Span)).known:
+        source, start = msgspec.json.decode(name, type=tuple[ScopeKind, int | None])
+        if start is not None and (span := msgspec.json.decode(value, type=_BudgetSpan)).known:
             uses = [(key, _use(*use)) for key, use in span.uses]
             yield BudgetOpening(source.text, span.start, span.end, msgspec.json.encode(uses).decode())

@@ -13,6 +13,7 @@ from wattledger.config.grid import ProviderConfig
 from wattledger.grid.provider import ProviderError
 from wattledger.grid.quota import Quotas
 from wattledger.grid.timeline import DAY_SECONDS
+from wattledger.http_body import read_body
 
 T = TypeVar("T")
 TIMEOUT_SECONDS = 15
@@ -23,7 +24,7 @@ def utc_text(moment: float, pattern: str = "%Y-%m-%dT%H:%MZ") -> str:
     return datetime.fromtimestamp(moment, UTC).strftime(pattern)
 
 
-class Api:
+class ProviderClient:
     """Sends at most `burst` requests at once, and `per_hour` an hour after those."""
 
     def __init__(self, config: ProviderConfig, url: str, per_hour: float, burst: int, quotas: Quotas) -> None:
@@ -44,7 +45,7 @@ class Api:
         except (ValueError, msgspec.DecodeError, RecursionError):
             raise ProviderError(f"the reply from {self._url} is not JSON") from None
 
-    def _fetch(self, path: str, query: Mapping[str, str], headers: Mapping[str, str]) -> bytes:
+    def _fetch(self, path: str, query: Mapping[str, str], headers: Mapping[str, str]) -> bytearray:
         deadline = self._clock() + 2 * TIMEOUT_SECONDS
         # A redirect would carry the token to another host.
         with requests.get(
@@ -60,12 +61,9 @@ class Api:
                 raise ProviderError(
                     f"{self._url} answered HTTP {reply.status_code}", status=reply.status_code
                 )
-            body = bytearray()
-            while chunk := reply.raw.read1(1 << 16, decode_content=True):
-                body += chunk
-                if len(body) > MAX_REPLY_BYTES or self._clock() > deadline:
-                    raise ProviderError(f"the reply from {self._url} is too long or too slow")
-            return bytes(body)
+            if (body := read_body(reply.raw, MAX_REPLY_BYTES, lambda: self._clock() > deadline)) is None:
+                raise ProviderError(f"the reply from {self._url} is too long or too slow")
+            return body
 
 
 def _pause_seconds(reply: requests.Response) -> float:

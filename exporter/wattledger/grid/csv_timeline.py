@@ -9,7 +9,7 @@ from statistics import median_low
 from wattledger.config.grid import MAX_GRAMS_PER_KWH, ProviderConfig
 from wattledger.errors import UserError
 from wattledger.grid.provider import ProviderError
-from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, Span
+from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, IntensitySpan
 from wattledger.grid.yearly import find_zone
 from wattledger.sheets import Column, Sheet, read_sheet
 
@@ -38,14 +38,14 @@ class CsvTimeline:
     def covers(self, zone: str) -> bool:
         return zone in self._spans or _ANY_ZONE in self._spans
 
-    def recent(self, zone: str, now: float) -> list[Span]:
+    def recent(self, zone: str, now: float) -> list[IntensitySpan]:
         try:
             self._load()
         except UserError as error:
             raise ProviderError(str(error), "Mend the file; it is read again when it changes.") from None
         return self._spans.get(zone) or self._spans.get(_ANY_ZONE, [])
 
-    def between(self, zone: str, start: float, end: float) -> list[Span]:
+    def between(self, zone: str, start: float, end: float) -> list[IntensitySpan]:
         return self.recent(zone, end)
 
     def _load(self) -> None:
@@ -93,12 +93,12 @@ def _scale(heading: str) -> float:
     return mass / (1000 if "mwh" in heading else 1)
 
 
-def _spans(rows: dict[float, float | None]) -> list[Span]:
+def _spans(rows: dict[float, float | None]) -> list[IntensitySpan]:
     """A row holds until the next, and the last for as long as the others typically do."""
     starts = sorted(rows)
     step = median_low([after - before for before, after in pairwise(starts)] or [HOUR_SECONDS])
     return [
-        Span(start, end, grams)
+        IntensitySpan(start, end, grams)
         for start, end in pairwise([*starts, starts[-1] + step])
         if (grams := rows[start]) is not None
     ]

@@ -4,17 +4,17 @@ import os
 import re
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
 
 from wattledger.config.grid import ProviderConfig
 from wattledger.errors import UserError
-from wattledger.grid.api import Api, utc_text
+from wattledger.grid.api import ProviderClient, utc_text
 from wattledger.grid.provider import Grams, ProviderError, TooSoon
 from wattledger.grid.quota import Quotas
-from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, Span
+from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, IntensitySpan
+from wattledger.secret_file import SecretError, read_secret
 
 TOKEN_VARIABLE = "WATTLEDGER_GRID_TOKEN"
 _REFUSED = (401, 403, 404)
@@ -46,7 +46,9 @@ class ElectricityMaps:
         self.basis: str = config.basis or "lifecycle"
         self._token_file = config.token_file
         # A free key allows 50 requests an hour.
-        self._api = Api(config, "https://api.electricitymaps.com", per_hour=40, burst=10, quotas=quotas)
+        self._api = ProviderClient(
+            config, "https://api.electricitymaps.com", per_hour=40, burst=10, quotas=quotas
+        )
         self._prefix = "" if re.search(r"/v\d+/?$", config.url or "") else "/v4"
         self._latest_only_until = 0.0
         try:
@@ -57,7 +59,7 @@ class ElectricityMaps:
     def covers(self, zone: str) -> bool:
         return zone != "world"
 
-    def recent(self, zone: str, now: float) -> list[Span]:
+    def recent(self, zone: str, now: float) -> list[IntensitySpan]:
         if now < self._latest_only_until:
             return self._latest(zone)
         try:
@@ -70,11 +72,11 @@ class ElectricityMaps:
                     return spans
             raise
 
-    def between(self, zone: str, start: float, end: float) -> list[Span]:
+    def between(self, zone: str, start: float, end: float) -> list[IntensitySpan]:
         first, last = (utc_text(moment, "%Y-%m-%dT%H:00:00Z") for moment in (start, end + HOUR_SECONDS))
         return self._spans(zone, self._get("past-range", _Range, zone=zone, start=first, end=last))
 
-    def _latest(self, zone: str) -> list[Span]:
+    def _latest(self, zone: str) -> list[IntensitySpan]:
         return self._spans(zone, _Range(data=[self._get("latest", _Point, zone=zone)]))
 
     def _get(self, path: str, shape: type[T], **query: str) -> T:
@@ -94,15 +96,15 @@ class ElectricityMaps:
         token = os.environ.get(TOKEN_VARIABLE, "")
         if self._token_file:
             try:
-                token = Path(self._token_file).read_text(encoding="utf-8-sig", errors="replace")
-            except OSError as error:
-                # Not its name: people paste the token itself there.
-                raise ProviderError(f"cannot read `token_file`: {error.strerror}", remedy) from None
+                token = read_secret(self._token_file)
+            except SecretError as error:
+                # The file's name is left out, since people paste the token itself there.
+                raise ProviderError(f"cannot read `token_file`: {error.reason}", remedy) from None
         if not re.fullmatch(r"[!-~]{1,4096}", token := token.strip()):
             raise ProviderError("the Electricity Maps token is missing or is not one word", remedy)
         return token
 
-    def _spans(self, zone: str, reply: _Range) -> list[Span]:
+    def _spans(self, zone: str, reply: _Range) -> list[IntensitySpan]:
         points = reply.history or reply.data
         if reply.zone not in (zone, None) or any((point.zone or reply.zone) != zone for point in points):
             raise ProviderError("the reply is for another zone", "Check that the token covers this zone.")
@@ -111,7 +113,7 @@ class ElectricityMaps:
         if any(point.emission_factor_type not in (self.basis, None) for point in points):
             raise ProviderError(f"the reply does not hold {self.basis} figures", "Check `basis`.")
         return [
-            Span(start, start + HOUR_SECONDS, point.carbon_intensity, bool(point.is_estimated))
+            IntensitySpan(start, start + HOUR_SECONDS, point.carbon_intensity, bool(point.is_estimated))
             for point in points
             if point.carbon_intensity is not None and (start := point.datetime.timestamp())
         ]

@@ -5,10 +5,10 @@ from itertools import pairwise, zip_longest
 from msgspec import Struct
 
 from wattledger.config.grid import ProviderConfig
-from wattledger.grid.api import Api, utc_text
+from wattledger.grid.api import ProviderClient, utc_text
 from wattledger.grid.provider import Grams
 from wattledger.grid.quota import Quotas
-from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, Span
+from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, IntensitySpan
 
 # The endpoint is undocumented. Others found these to give measured values in September 2026; Ireland did not.
 _COUNTRIES = (
@@ -16,7 +16,7 @@ _COUNTRIES = (
 )
 
 
-class _Reply(Struct):
+class _ChartsReply(Struct):
     unix_seconds: list[float]
     co2eq: list[Grams | None] | None = None
     co2eq_forecast: list[Grams | None] | None = None
@@ -31,26 +31,28 @@ class EnergyCharts:
 
     def __init__(self, config: ProviderConfig, quotas: Quotas) -> None:
         # It allows two requests a minute, in bursts of four.
-        self._api = Api(config, "https://api.energy-charts.info", per_hour=100, burst=4, quotas=quotas)
+        self._api = ProviderClient(
+            config, "https://api.energy-charts.info", per_hour=100, burst=4, quotas=quotas
+        )
 
     def covers(self, zone: str) -> bool:
         return zone in _COUNTRIES.split()
 
-    def recent(self, zone: str, now: float) -> list[Span]:
+    def recent(self, zone: str, now: float) -> list[IntensitySpan]:
         return self.between(zone, now - DAY_SECONDS, now)
 
-    def between(self, zone: str, start: float, end: float) -> list[Span]:
+    def between(self, zone: str, start: float, end: float) -> list[IntensitySpan]:
         query = {
             "country": "uk" if zone == "GB" else zone.lower(),
             "start": utc_text(start - HOUR_SECONDS),
             "end": utc_text(end + HOUR_SECONDS),
         }
-        reply = self._api.get("/co2eq", _Reply, query)
+        reply = self._api.get("/co2eq", _ChartsReply, query)
         starts = reply.unix_seconds
         step = min([HOUR_SECONDS, *(after - before for before, after in pairwise(starts) if after > before)])
         values = zip_longest(reply.co2eq or (), reply.co2eq_forecast or ())
         return [
-            Span(start, start + step, grams, measured is None)
+            IntensitySpan(start, start + step, grams, measured is None)
             for start, (measured, forecast) in zip(starts, values, strict=False)
             if (grams := forecast if measured is None else measured) is not None
         ]

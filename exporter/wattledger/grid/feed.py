@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from wattledger.backoff import Backoff
 from wattledger.grid.provider import Provider, ProviderError, TooSoon
 from wattledger.grid.quota import Clock
-from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, Span, Timeline
+from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, IntensitySpan, Timeline
 from wattledger.records import Health
 
 FIRST_RETRY_SECONDS = 5
@@ -19,10 +20,10 @@ _ATTEMPTS = 4
 _KEPT_SECONDS = 45 * DAY_SECONDS
 
 
-class _Zone(Struct):
+class _ZoneState(Struct):
     timeline: Timeline = Timeline()
     due: float = 0.0
-    failures: int = 0
+    backoff: Backoff = field(default_factory=partial(Backoff, FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS))
     fault: ProviderError | None = None
     asked: bool = False
 
@@ -33,7 +34,7 @@ class Feed:
         self.provider = provider
         self._takes_more = takes_more
         self._clock = clock
-        self._zones = {zone: _Zone() for zone in zones}
+        self._zones = {zone: _ZoneState() for zone in zones}
         self._lock = threading.Lock()
 
     @property
@@ -47,7 +48,7 @@ class Feed:
         """Keep what was fetched before a reload, in case the provider is down now."""
         for zone, timeline in earlier.timelines.items():
             if zone in self._zones:
-                self._zones[zone] = _Zone(timeline)
+                self._zones[zone] = _ZoneState(timeline)
 
     def refresh(self) -> float:
         """Fetch what is due, longest overdue first. Returns the seconds until more is."""
@@ -69,7 +70,7 @@ class Feed:
         `wait` is offered each pause before another try, and returns whether it has taken it.
         """
         with self._lock:
-            self._zones = {zone: _Zone()} | self._zones
+            self._zones = {zone: _ZoneState()} | self._zones
         state, fault = self._zones[zone], ""
         recent_since = self._clock() - DAY_SECONDS + HOUR_SECONDS
         while (gap := state.timeline.first_gap(start, end)) is not None:
@@ -94,10 +95,10 @@ class Feed:
                 healths.append(Health(source, "down", "it has no value for the last two hours", remedy))
         return healths
 
-    def _persist(self, state: _Zone, fetch: Callable[[], None], wait: Callable[[float], bool]) -> str:
+    def _persist(self, state: _ZoneState, fetch: Callable[[], None], wait: Callable[[float], bool]) -> str:
         fault = ""
         for attempt in range(_ATTEMPTS):
-            if state.failures >= _ATTEMPTS and state.due > self._clock():
+            if state.backoff.failures >= _ATTEMPTS and state.due > self._clock():
                 return str(state.fault)  # it is down for longer: keep to the back-off
             try:
                 fetch()
@@ -110,25 +111,26 @@ class Feed:
                 break
         return fault
 
-    def _fetch_past(self, zone: str, state: _Zone, start: float, end: float) -> None:
+    def _fetch_past(self, zone: str, state: _ZoneState, start: float, end: float) -> None:
         with self._lock:
             self._add(state, self.provider.between(zone, start, end))
 
-    def _fetch_recent(self, zone: str, state: _Zone) -> None:
+    def _fetch_recent(self, zone: str, state: _ZoneState) -> None:
         with self._lock:
             try:
                 if not (spans := self.provider.recent(zone, self._clock())):
                     raise ProviderError("the reply holds no value")
             except ProviderError as error:
-                pause = min(FIRST_RETRY_SECONDS << state.failures, MAX_RETRY_SECONDS)
-                state.fault, state.failures = error, min(state.failures + self.provider.remote, 20)
-                state.due = self._clock() + pause
+                # Reading a file again costs nobody anything, so its pauses need not grow.
+                pause = state.backoff.fail() if self.provider.remote else FIRST_RETRY_SECONDS
+                state.fault, state.due = error, self._clock() + pause
                 raise
             self._add(state, spans)
-            state.fault, state.failures, state.asked = None, 0, True
+            state.fault, state.asked = None, True
+            state.backoff.reset()
             state.due = self._clock() + self.provider.refresh_seconds
 
-    def _add(self, state: _Zone, spans: list[Span]) -> None:
+    def _add(self, state: _ZoneState, spans: list[IntensitySpan]) -> None:
         if self.provider.remote:
             oldest = min([self._clock(), *(span.start for span in spans)]) - _KEPT_SECONDS
             state.timeline = Timeline([*(span for span in state.timeline.spans if span.end > oldest), *spans])

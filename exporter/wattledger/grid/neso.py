@@ -5,25 +5,25 @@ from datetime import datetime
 from msgspec import Struct, field
 
 from wattledger.config.grid import ProviderConfig
-from wattledger.grid.api import Api, utc_text
+from wattledger.grid.api import ProviderClient, utc_text
 from wattledger.grid.provider import Grams, ProviderError
 from wattledger.grid.quota import Quotas
-from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, Span
+from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, IntensitySpan
 
 
-class _Intensity(Struct):
+class _NesoIntensity(Struct):
     actual: Grams | None = None
     forecast: Grams | None = None
 
 
-class _Period(Struct):
+class _HalfHour(Struct):
     start: str = field(name="from")
     to: str
-    intensity: _Intensity
+    intensity: _NesoIntensity
 
 
-class _Reply(Struct):
-    data: list[_Period]
+class _NesoReply(Struct):
+    data: list[_HalfHour]
 
 
 class Neso:
@@ -34,19 +34,21 @@ class Neso:
     max_range_seconds: float = 13 * DAY_SECONDS
 
     def __init__(self, config: ProviderConfig, quotas: Quotas) -> None:
-        self._api = Api(config, "https://api.carbonintensity.org.uk", per_hour=120, burst=10, quotas=quotas)
+        self._api = ProviderClient(
+            config, "https://api.carbonintensity.org.uk", per_hour=120, burst=10, quotas=quotas
+        )
 
     def covers(self, zone: str) -> bool:
         return zone == "GB"
 
-    def recent(self, zone: str, now: float) -> list[Span]:
+    def recent(self, zone: str, now: float) -> list[IntensitySpan]:
         return self.between(zone, now - DAY_SECONDS, now)
 
-    def between(self, zone: str, start: float, end: float) -> list[Span]:
+    def between(self, zone: str, start: float, end: float) -> list[IntensitySpan]:
         """Reaches past `end`, so that the next half hour's forecast is at hand when it begins."""
-        reply = self._api.get(f"/intensity/{utc_text(start)}/{utc_text(end + HOUR_SECONDS)}", _Reply)
+        reply = self._api.get(f"/intensity/{utc_text(start)}/{utc_text(end + HOUR_SECONDS)}", _NesoReply)
         return [
-            Span(_seconds(period.start), _seconds(period.to), grams, period.intensity.actual is None)
+            IntensitySpan(_seconds(period.start), _seconds(period.to), grams, period.intensity.actual is None)
             for period in reply.data
             if (grams := period.intensity.actual) is not None
             or (grams := period.intensity.forecast) is not None

@@ -5,7 +5,7 @@ from typing import Annotated, Protocol
 from msgspec import Meta
 
 from wattledger.config.grid import MAX_GRAMS_PER_KWH
-from wattledger.grid.timeline import Span
+from wattledger.grid.timeline import IntensitySpan
 
 Grams = Annotated[float, Meta(ge=0, le=MAX_GRAMS_PER_KWH)]
 
@@ -38,7 +38,7 @@ class Provider(Protocol):
 
     def covers(self, zone: str) -> bool: ...
 
-    def recent(self, zone: str, now: float) -> list[Span]:
+    def recent(self, zone: str, now: float) -> list[IntensitySpan]:
         """The last day or more, up to the present."""
 
-    def between(self, zone: str, start: float, end: float) -> list[Span]: ...
+    def between(self, zone: str, start: float, end: float) -> list[IntensitySpan]: ...

@@ -11,7 +11,7 @@ HOLD_SECONDS = 2 * HOUR_SECONDS
 """How long after its end a value still stands in for a missing one."""
 
 
-class Span(Struct, frozen=True, gc=False):
+class IntensitySpan(Struct, frozen=True, gc=False):
     """The mean intensity from `start` up to, but not including, `end`."""
 
     start: float
@@ -27,18 +27,18 @@ class Span(Struct, frozen=True, gc=False):
 class Timeline:
     """Never changed once made, so that threads can share it."""
 
-    def __init__(self, spans: Sequence[Span] = ()) -> None:
+    def __init__(self, spans: Sequence[IntensitySpan] = ()) -> None:
         """Of two spans with one start, the later in `spans` is a revision and wins."""
         self.source = spans
         by_start = {span.start: span for span in spans}
         self._starts = sorted(by_start)
         self.spans = [by_start[start] for start in self._starts]
 
-    def newest(self, moment: float) -> Span | None:
+    def newest(self, moment: float) -> IntensitySpan | None:
         index = bisect_right(self._starts, moment)
         return self.spans[index - 1] if index else None
 
-    def at(self, moment: float) -> Span | None:
+    def at(self, moment: float) -> IntensitySpan | None:
         span = self.newest(moment)
         return span if span and moment < span.end + HOLD_SECONDS else None
 

@@ -19,13 +19,13 @@ from wattledger.jobs.cgroups import Freezer, Hierarchy
 from wattledger.jobs.containers import Containers
 from wattledger.jobs.job import Job
 from wattledger.jobs.kubernetes import Kubernetes
-from wattledger.jobs.labels import Labels
 from wattledger.jobs.processes import Processes
 from wattledger.jobs.scheduler import Scheduler, Site
 from wattledger.jobs.slurm import IN_CONTAINER, Slurm
 from wattledger.jobs.systemd import Systemd
 from wattledger.jobs.tree import CgroupTree
 from wattledger.records import NAME_WAIT_SECONDS, Health, JobName, JobUse
+from wattledger.relabel import Relabeller
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class JobTracker:
 
     def __init__(self, host: Host, config: JobsConfig, node_name: str, marks: dict[str, int] | None) -> None:
         self._site = site = Site(host, config, node_name, Hierarchy(host), threading.Event())
-        self._labels = Labels(config)
+        self._labels = Relabeller(config)
         self._lock = threading.Lock()
         self._jobs: dict[str, Job] = {}
         self._owners: dict[int, tuple[Job, float]] = {}

@@ -22,5 +22,5 @@ def answer(database: Database, question: Question, price: PriceConfig | None, bu
             return answers.job(question.job, question.period if question.is_dated else None)
         if question.kind == "jobs":
             return answers.jobs(question.period, question.after, question.limit)
-        standing = fullest_first(budgets(Usage(connection), question.period.end), question.filters)
-        return answers.usage(question.period, question.by, standing)
+        status = fullest_first(budgets(Usage(connection), question.period.end), question.filters)
+        return answers.usage(question.period, question.by, status)

@@ -7,8 +7,8 @@ from sqlalchemy import delete
 
 from wattledger.ledger import rows, schema
 from wattledger.ledger.coverage import LATE_SECONDS
-from wattledger.ledger.exporters import Exporter, Unattributed
-from wattledger.ledger.journal import UNATTRIBUTED, Energy, Journal
+from wattledger.ledger.exporters import KnownExporter, Unattributed
+from wattledger.ledger.journal import UNATTRIBUTED, Journal, Posting
 from wattledger.ledger.schema import Gap
 from wattledger.ledger.scrapes import Target
 from wattledger.periods import DAY
@@ -34,7 +34,9 @@ _TAKEN_BACK_WITHIN_SECONDS = 45 * DAY
 
 
 class Audit:
-    def __init__(self, journal: Journal, exporter: Exporter, target: Target, times: Sequence[float]) -> None:
+    def __init__(
+        self, journal: Journal, exporter: KnownExporter, target: Target, times: Sequence[float]
+    ) -> None:
         self._journal, self._exporter, self._target, self._times = journal, exporter, target, times
         self._since = exporter.last_scrape or times[0]
         self._new_times = [moment for moment in times if moment > self._since]
@@ -123,7 +125,7 @@ class Audit:
         cluster, node = exporter.address[:2]
         name = JobName("node", f"{node}/{UNATTRIBUTED}", UNATTRIBUTED)
         run = journal.run_at(name, Place(node, cluster, entry.grid_zone), entry.start)
-        journal.post(run.id, entry.factor_set_id, Energy(entry.start, entry.end, joules), counted=False)
+        journal.post(run.id, entry.factor_set_id, Posting(entry.start, entry.end, joules), counted=False)
         entry.joules += joules
         exporter.shortfall_joules -= joules
         gap = Gap(f"{MISSED}/{exporter.id}/{entry.end}", MISSED, entry.start, entry.end, node)

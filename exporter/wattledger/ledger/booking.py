@@ -12,8 +12,8 @@ from wattledger.config.price import PriceConfig
 from wattledger.ledger import factors, rows, schema, slots
 from wattledger.ledger.audit import Audit
 from wattledger.ledger.coverage import earliest
-from wattledger.ledger.exporters import Exporter, Interval, Machine, identify, outside
-from wattledger.ledger.journal import Energy, EpochKey, Journal
+from wattledger.ledger.exporters import Interval, KnownExporter, Machine, identify, outside
+from wattledger.ledger.journal import EpochKey, Journal, Posting
 from wattledger.ledger.schema import Epoch
 from wattledger.ledger.scrapes import EpochSamples, Scrapes, Target, nearest
 from wattledger.periods import DAY, HOUR
@@ -58,7 +58,7 @@ class _ExporterBooking:
         self,
         journal: Journal,
         machine: Machine,
-        exporter: Exporter,
+        exporter: KnownExporter,
         target: Target,
         default_factor: EmissionFactor,
     ) -> None:
@@ -124,7 +124,7 @@ class _ExporterBooking:
             start = max(epoch.start_time, start - _LONGEST_TICK_SECONDS)
         elif not self._is_dataflow:  # It had not grown by the scrape before, so it rested until about then.
             start = min(use_time, max(start, epoch.scrape_time - _LONGEST_TICK_SECONDS))
-        energy = Energy(
+        energy = Posting(
             start, use_time, sum(grown), sum(map(mul, grown, _IDLE)), sum(map(mul, grown, self._modelled))
         )
         if moment > self._exporter.first_scrape:

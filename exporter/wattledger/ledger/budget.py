@@ -15,7 +15,7 @@ MAX_QUERIED = 200
 """Caps on runs, and job names: each looks at single jobs."""
 
 
-class Source(Struct, frozen=True, array_like=True):
+class ScopeKind(Struct, frozen=True, array_like=True):
     """What budgets count: all teams, all users or both; and either all jobs or those of one name."""
 
     by: tuple[str, ...]
@@ -36,9 +36,9 @@ class Budget(Struct):
     """Scopes that this one would cover, but that have a budget of their own."""
 
     @property
-    def source(self) -> Source:
+    def source(self) -> ScopeKind:
         by = tuple(label for label in self.scope if label != "job_name")
-        return Source(by, self.scope.get("job_name"))
+        return ScopeKind(by, self.scope.get("job_name"))
 
     @property
     def is_for_each(self) -> bool:
@@ -53,7 +53,8 @@ class Budget(Struct):
             each = [labels[label] for label, value in self.scope.items() if value != labels[label]]
             return f"{self.given_name} ({', '.join(each)})" if each else self.given_name
         who = ", ".join(f"{label.removesuffix('_name')} {value}" for label, value in labels.items())
-        return f"{who or 'site'} per {self.period}" + " (energy)" * (self.unit == "kwh")
+        name = f"{who or 'site'} per {self.period}"
+        return f"{name} (energy)" if self.unit == "kwh" else name
 
     def labels(self, labels: Labels) -> Labels:
         scope = ",".join(self.scope) or "site"

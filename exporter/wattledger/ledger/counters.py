@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sqlalchemy import Connection, func, select
 
 from wattledger.ledger import audit, rows, schema
-from wattledger.ledger.exporters import Exporter
+from wattledger.ledger.exporters import KnownExporter
 from wattledger.ledger.journal import UNATTRIBUTED
 from wattledger.ledger.schema import Epoch, ExporterRow, Group, Run
 from wattledger.ledger.usage import RUNS
@@ -67,19 +67,19 @@ def dataflow_epochs(connection: Connection, now: float, limit: int) -> dict[Epoc
     return lines
 
 
-def duplicates(connection: Connection, now: float) -> list[Exporter]:
+def duplicates(connection: Connection, now: float) -> list[KnownExporter]:
     table = schema.exporters
     found = rows.load(
         connection, table, ExporterRow, table.c.duplicate, table.c.scrape_time > now - _DUPLICATE_SECONDS
     )
-    return list(map(Exporter.of, found))
+    return list(map(KnownExporter.of, found))
 
 
-def with_unattributed_energy(connection: Connection, now: float) -> list[tuple[Exporter, float]]:
+def with_unattributed_energy(connection: Connection, now: float) -> list[tuple[KnownExporter, float]]:
     """The exporters whose audit has found energy missing in the last hour, and the joules."""
     table, gap = schema.exporters, schema.gaps.c
     nodes = select(gap.node).where(gap.reason == audit.MISSED, gap.end_time > now - HOUR)
-    found = map(Exporter.of, rows.load(connection, table, ExporterRow, table.c.node.in_(nodes)))
+    found = map(KnownExporter.of, rows.load(connection, table, ExporterRow, table.c.node.in_(nodes)))
     sums = (
         (each, sum(entry.joules for entry in each.unattributed if entry.end > now - HOUR)) for each in found
     )

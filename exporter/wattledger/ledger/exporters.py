@@ -33,7 +33,7 @@ class Unattributed(Struct):
     grid_zone: str
 
 
-class Exporter(Struct):
+class KnownExporter(Struct):
     """One exporter's life, whatever addresses it has had."""
 
     id: int
@@ -57,8 +57,8 @@ class Exporter(Struct):
         return self.turns[-1][1] if self.turns else -math.inf
 
     @staticmethod
-    def of(row: ExporterRow) -> "Exporter":
-        return msgspec.json.decode(row.details, type=Exporter)
+    def of(row: ExporterRow) -> "KnownExporter":
+        return msgspec.json.decode(row.details, type=KnownExporter)
 
     def row(self) -> ExporterRow:
         details = msgspec.json.encode(self).decode()
@@ -68,8 +68,8 @@ class Exporter(Struct):
 
 
 class Machine(Struct):
-    exporters: list[Exporter] = []
-    scraped: list[tuple[Exporter, Target]] = []
+    exporters: list[KnownExporter] = []
+    scraped: list[tuple[KnownExporter, Target]] = []
 
     def take_turns(self) -> None:
         """The exporter that spoke last goes on. Another takes over once that one has fallen silent."""
@@ -94,7 +94,7 @@ class Machine(Struct):
     def turn_end(self) -> float:
         return max(exporter.turn_end for exporter in self.exporters)
 
-    def turns_of_others(self, exporter: Exporter) -> list[Interval]:
+    def turns_of_others(self, exporter: KnownExporter) -> list[Interval]:
         return sorted(turn for other in self.exporters if other is not exporter for turn in other.turns)
 
 
@@ -114,13 +114,13 @@ def identify(journal: Journal, targets: dict[Address, Target]) -> list[Machine]:
     """A target is the exporter whose epochs it shows, or else the one that last had its address."""
     table = schema.exporters.c
     machines: dict[str, Machine] = defaultdict(Machine)
-    known: dict[int, Exporter] = {}
+    known: dict[int, KnownExporter] = {}
     for nodes in rows.chunks({address.node for address in targets}):
         same_machine = table.machine.in_(select(table.machine).where(table.node.in_(nodes)))
         for row in rows.load(journal.connection, schema.exporters, ExporterRow, same_machine):
-            known[row.id] = Exporter.of(row)
+            known[row.id] = KnownExporter.of(row)
     by_address = {exporter.address: exporter for exporter in known.values()}
-    by_epoch: dict[EpochKey, Exporter] = {
+    by_epoch: dict[EpochKey, KnownExporter] = {
         key: known[epoch.exporter_id] for key, epoch in journal.epochs.items() if epoch.exporter_id in known
     }
     new_ids = count(rows.next_id(journal.connection, schema.exporters))
@@ -135,7 +135,7 @@ def identify(journal: Journal, targets: dict[Address, Target]) -> list[Machine]:
         if exporter is None:
             named = f"{address.cluster}/{address.node or address.instance}"
             machine = next(filter(None, map(machine_of_gpu.get, gpus)), named)
-            exporter = Exporter(next(new_ids), address, machine, target.times()[0])
+            exporter = KnownExporter(next(new_ids), address, machine, target.times()[0])
             known[exporter.id] = exporter
         exporter.address = address
         by_epoch |= dict.fromkeys(target.epochs, exporter)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from sqlalchemy import func, select
 
 from wattledger.ledger import rows, schema
-from wattledger.ledger.budget import Source
+from wattledger.ledger.budget import ScopeKind
 from wattledger.ledger.schema import BudgetOpening
 from wattledger.ledger.usage import COLUMNS, RUNS, Key, Usage, Use
 from wattledger.periods import Period
@@ -30,7 +30,7 @@ class Window(Struct):
 class SharedUsage:
     """Budgets ask about the same few windows, so each is read once for all owners and once for all names."""
 
-    def __init__(self, usage: Usage, sources: Collection[Source]) -> None:
+    def __init__(self, usage: Usage, sources: Collection[ScopeKind]) -> None:
         self.usage = usage
         self._job_names = {source.job_name for source in sources if source.job_name}
         self._read: dict[tuple[float, float, bool], dict[str | None, list[tuple[Key, Use]]]] = {}
@@ -52,7 +52,7 @@ class SharedUsage:
 class History:
     """One kind of scope's use over time."""
 
-    def __init__(self, shared: SharedUsage, source: Source, now: float) -> None:
+    def __init__(self, shared: SharedUsage, source: ScopeKind, now: float) -> None:
         self.source, self._shared, self._usage = source, shared, shared.usage
         connection, coverage, opening = self._usage.connection, self._usage.coverage, schema.budget_openings.c
         self._of_source = opening.scope == source.text

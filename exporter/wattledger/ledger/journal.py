@@ -29,7 +29,7 @@ EpochKey = tuple[str, str]
 """An epoch's id and its node."""
 
 
-class Energy(Struct, gc=False):
+class Posting(Struct, gc=False):
     """Joules, used evenly between two times."""
 
     start: float
@@ -38,9 +38,11 @@ class Energy(Struct, gc=False):
     idle_joules: float = 0.0
     modelled_joules: float = 0.0
 
-    def part(self, start: float, end: float) -> "Energy":
+    def part(self, start: float, end: float) -> "Posting":
         share = (end - start) / (self.end - self.start) if self.end > self.start else 1
-        return Energy(start, end, self.joules * share, self.idle_joules * share, self.modelled_joules * share)
+        return Posting(
+            start, end, self.joules * share, self.idle_joules * share, self.modelled_joules * share
+        )
 
 
 class _Posted(Struct, gc=False):
@@ -118,7 +120,7 @@ class Journal:
             )
         return self._factor_set_ids[key]
 
-    def post(self, run_id: int, factor_set_id: int, energy: Energy, counted: bool) -> None:
+    def post(self, run_id: int, factor_set_id: int, energy: Posting, counted: bool) -> None:
         """Only what is `counted` reaches the published counters. Only what is not may be negative."""
         start, end = energy.start, energy.end
         run, factor, coverage = self._runs[run_id], self._factors.factor_sets[factor_set_id], self.coverage

@@ -30,7 +30,7 @@ class _Data(Struct):
     result: list[msgspec.Raw] = []
 
 
-class _Reply(Struct):
+class _QueryReply(Struct):
     status: str
     data: _Data | None = None
     error: str = ""
@@ -74,7 +74,7 @@ class Prometheus(Endpoint):
         """Each series is decoded only when it is needed, since decoded they take several times the memory."""
         status, body = self.ask("POST", f"/api/v1/{path}", form | _WHOLE_ANSWERS)
         try:
-            reply = msgspec.json.decode(body, type=_Reply)
+            reply = msgspec.json.decode(body, type=_QueryReply)
             if reply.status != "success" or reply.data is None:
                 raise UserError(f"{self.url} could not answer (HTTP {status}): {reply.error[:300]!r}")
             yield from map(_SERIES.decode, reply.data.result)

@@ -46,7 +46,7 @@ class _Position(Struct):
     """For each minute that is still watched, by its end: how many scrapes it held when it was read."""
 
 
-class _Plan(Struct):
+class _ReadingPlan(Struct):
     source: Prometheus
     position: _Position
     now: float
@@ -101,7 +101,7 @@ class Reader:
                 return
             stride = _EMPTY_STRIDE_SECONDS if found_nothing else DAY
 
-    def _plan(self, until: float, stride: int) -> list[_Plan]:
+    def _plan(self, until: float, stride: int) -> list[_ReadingPlan]:
         plans = []
         for source in self._sources:
             if source.url not in self.faults:
@@ -124,7 +124,9 @@ class Reader:
             since = earliest(coverage.read_through or until - LOOK_BACK_SECONDS, connection.scalar(missed))
             return _Position(_floor(since))
 
-    def _plan_source(self, source: Prometheus, position: _Position, until: float, stride: int) -> _Plan:
+    def _plan_source(
+        self, source: Prometheus, position: _Position, until: float, stride: int
+    ) -> _ReadingPlan:
         now = min(until, source.clock())
         position.minute = min(position.minute, _floor(now))
         start = max(position.minute - LATE_SAMPLES_SECONDS, _floor(self.since or 0)) + MINUTE
@@ -137,9 +139,9 @@ class Reader:
             seen_at, evaluated = evaluations[-1]
             still_running = seen_at == end and min(end, now) - evaluated < 2 * MINUTE
             old_rules_until = min(end, now) if still_running else evaluated
-        return _Plan(source, position, now, end, due, old_rules_until)
+        return _ReadingPlan(source, position, now, end, due, old_rules_until)
 
-    def _next_minutes(self, plans: Sequence[_Plan], end: int) -> list[int]:
+    def _next_minutes(self, plans: Sequence[_ReadingPlan], end: int) -> list[int]:
         """The next that are due, as many as one reading should hold."""
         minutes: list[int] = []
         samples = 0.0
@@ -152,7 +154,7 @@ class Reader:
             minutes.append(minute)
         return minutes
 
-    def _book(self, plans: Sequence[_Plan], first: int, last: int, now: float) -> None:
+    def _book(self, plans: Sequence[_ReadingPlan], first: int, last: int, now: float) -> None:
         found, counted = scrapes.Scrapes(), 0.0
         for plan in plans:
             if counts := [count for minute, count in plan.due.items() if minute <= last]:
@@ -181,7 +183,7 @@ class Reader:
                     plan.advance(last)
                     rows.store_state(connection, _state_name(plan.source.url), plan.position)
 
-    def _finish(self, plans: Sequence[_Plan], end: int, caught_up: bool) -> None:
+    def _finish(self, plans: Sequence[_ReadingPlan], end: int, caught_up: bool) -> None:
         now = max(plan.now for plan in plans)
         targets = self._targets(plans) if caught_up else {}
         with self._database.write() as connection:
@@ -198,7 +200,7 @@ class Reader:
                 positions = (rows.load_state(connection, _state_name(url), _Position) for url in self.faults)
                 silence.note_failing(connection, down, [each.minute for each in positions if each], now)
 
-    def _targets(self, plans: Sequence[_Plan]) -> dict[tuple[str, str], bool]:
+    def _targets(self, plans: Sequence[_ReadingPlan]) -> dict[tuple[str, str], bool]:
         """By job and instance: whether any replica's last scrape succeeded."""
         targets: dict[tuple[str, str], bool] = {}
         for plan in plans:
@@ -213,7 +215,7 @@ class Reader:
         return targets
 
 
-def _far(plans: Sequence[_Plan], minutes: Sequence[int], minute: int) -> bool:
+def _far(plans: Sequence[_ReadingPlan], minutes: Sequence[int], minute: int) -> bool:
     """Whether reading on to `minute` would take in too long a time, or minutes that were read before."""
     between = range(minutes[-1] + MINUTE, minute, MINUTE)
     if minute - minutes[0] > _LONGEST_READING_SECONDS:

@@ -200,7 +200,8 @@ _FIGURES = """d.day * 86400.0 AS day_start_time, d.kwh, d.idle_kwh, d.modelled_k
     d.kwh * t.pue AS facility_kwh, d.kwh * t.pue * t.price_per_kwh AS cost, t.currency"""
 VIEWS = {
     "usage_by_day": f"""SELECT {_GROUP}, {_FIGURES}
-        FROM group_days d JOIN job_groups g ON g.id = d.owner_id JOIN factor_sets t ON t.id = d.factor_set_id""",
+        FROM group_days d JOIN job_groups g ON g.id = d.owner_id
+        JOIN factor_sets t ON t.id = d.factor_set_id""",
     "jobs": f"""SELECT r.id AS run_id, r.job_id, r.job_name, {_GROUP},
         r.start_time, r.end_time, r.kwh, r.grams
         FROM runs r JOIN job_groups g ON g.id = r.group_id WHERE r.kwh > 0""",

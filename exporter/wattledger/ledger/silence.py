@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, select
 from wattledger.ledger import rows, schema
 from wattledger.ledger.audit import GONE, HELD_SECONDS, SILENT
 from wattledger.ledger.coverage import LATE_SECONDS
-from wattledger.ledger.exporters import Exporter, Interval
+from wattledger.ledger.exporters import Interval, KnownExporter
 from wattledger.ledger.schema import ExporterRow, Gap
 from wattledger.ledger.scrapes import Scrapes
 from wattledger.ledger.usage import RUNS
@@ -58,16 +58,16 @@ def note_nodes_gone(connection: Connection, found: Sequence[Interval]) -> None:
         rows.store(connection, schema.gaps, list(_running_jobs(connection, gone, GONE, end)))
 
 
-def _last_scraped(connection: Connection, start: float, end: float) -> list[Exporter]:
+def _last_scraped(connection: Connection, start: float, end: float) -> list[KnownExporter]:
     table = schema.exporters
     found = rows.load(
         connection, table, ExporterRow, table.c.scrape_time.between(start, end), ~table.c.duplicate
     )
-    return list(map(Exporter.of, found))
+    return list(map(KnownExporter.of, found))
 
 
 def _running_jobs(
-    connection: Connection, exporters: Sequence[Exporter], reason: str, end: float
+    connection: Connection, exporters: Sequence[KnownExporter], reason: str, end: float
 ) -> Iterator[Gap]:
     """A gap from its last scrape until `end`, for each job that ran in an exporter's last scrape."""
     epoch, run = schema.epochs.c, schema.runs.c

@@ -2,8 +2,9 @@
 
 from itertools import pairwise
 
+from wattledger import vm_model
 from wattledger.host import Host
-from wattledger.meters import cpu, vm_model
+from wattledger.meters import cpu
 from wattledger.meters.base import REST_OF_SERVER, Counter, Source, new_origin
 from wattledger.records import UJ_PER_JOULE, Device
 

@@ -9,13 +9,13 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from urllib.parse import urlencode
 
-from wattledger.accounting.store import lock
 from wattledger.config import load_config
 from wattledger.errors import UserError
 from wattledger.serve.service import Signals
 from wattledger.stack import ports, programs
 from wattledger.stack.children import Children, Program
 from wattledger.stack.export import export
+from wattledger.state_lock import lock
 
 DEMO_NODES = 3
 _FIRST_QUERY = "job:wattledger_carbon_grams:total"
@@ -63,7 +63,7 @@ def _plan(
     held: ExitStack, state: Path, config_file: Path | None, alertmanager_config: Path | None, demo: bool
 ) -> tuple[dict[str, Program], list[str]]:
     """The programs to start, and the simulated nodes' addresses."""
-    usual = (9877, 9878, 9090, 9093, 3000, *[0] * (DEMO_NODES * demo))
+    usual = (9877, 9878, 9090, 9093, 3000, *([0] * DEMO_NODES if demo else []))
     addresses = [f"127.0.0.1:{ports.reserve(held, port)}" for port in usual]
     node_at, collector_at, prometheus_at, alertmanager_at, grafana_at, *demo_at = addresses
     if demo and not config_file:

@@ -5,9 +5,9 @@ import pytest
 from pytest import approx
 
 from tests.support.history import DAY, HOUR, START
-from wattledger.ledger.budget import Budget, Source
+from wattledger.ledger.budget import Budget, ScopeKind
+from wattledger.ledger.budget_status import Outlook
 from wattledger.ledger.history import Window
-from wattledger.ledger.standing import Outlook
 from wattledger.ledger.usage import Use
 from wattledger.periods import period_at
 
@@ -18,14 +18,14 @@ def office_hours(at):
     return float((at - MONDAY) // DAY % 7 < 5 and 9 <= at % DAY // HOUR < 17)
 
 
-def standing(kwh_in_hour, since, now, period, limit=100):
+def status(kwh_in_hour, since, now, period, limit=100):
     def between(start, end):
         quarters = range(max(start, since), min(end, now), 900)
         return Window({(): Use(sum(map(kwh_in_hour, quarters)) / 4)}, len(quarters) * 900, start >= since)
 
-    history = SimpleNamespace(source=Source((), None), through=now, between=between)
+    history = SimpleNamespace(source=ScopeKind((), None), through=now, between=between)
     outlook = Outlook(history, period, period_at(period, now, UTC), now)
-    return outlook.standings(Budget({}, period, limit, "kwh", None))[0]
+    return outlook.statuses(Budget({}, period, limit, "kwh", None))[0]
 
 
 @pytest.mark.parametrize("period", ["day", "week", "month", "quarter", "year"])
@@ -33,7 +33,7 @@ def test_even_use_is_projected_exactly_and_burns_at_its_share_of_the_limit(perio
     now = START + 40 * DAY + 5 * HOUR
     start, end = period_at(period, now, UTC)
     hours = (end - start) / HOUR
-    found = standing(lambda at: 2, START, now, period, limit=4 * hours)
+    found = status(lambda at: 2, START, now, period, limit=4 * hours)
     assert (found.used, found.projected) == approx((2 * (now - start) / HOUR, 2 * hours))
     assert found.burn == approx({"short": 0.5, "long": 0.5})
     assert (found.history, found.partial) == (1, False)
@@ -41,11 +41,11 @@ def test_even_use_is_projected_exactly_and_burns_at_its_share_of_the_limit(perio
 
 @pytest.mark.parametrize(("period", "day", "whole"), [("day", 8, 8), ("week", 11, 40)])
 def test_a_day_or_a_week_is_not_expected_to_work_through_its_night_or_weekend(period, day, whole):
-    assert standing(office_hours, MONDAY, MONDAY + day * DAY + 17 * HOUR, period).projected == approx(whole)
+    assert status(office_hours, MONDAY, MONDAY + day * DAY + 17 * HOUR, period).projected == approx(whole)
 
 
 def test_a_short_history_projects_its_own_pace_and_says_how_short_it_is():
-    found = standing(lambda at: 1, START + 10 * DAY, START + 11 * DAY, "month")
+    found = status(lambda at: 1, START + 10 * DAY, START + 11 * DAY, "month")
     assert (found.used, found.projected, found.history) == approx((24, 21 * 24, 1 / 7))
     assert found.partial
 
@@ -56,4 +56,4 @@ def test_a_team_at_90_percent_that_doubles_is_projected_over_three_days_before_i
     hours_left = (limit - (day - 1) * 24) / 2
     # The alert waits an hour.
     now = change + int(hours_left - 3 * 24 - 1) * HOUR
-    assert standing(lambda at: 1 + (at >= change), START - 7 * DAY, now, "month").projected > limit
+    assert status(lambda at: 1 + (at >= change), START - 7 * DAY, now, "month").projected > limit

@@ -14,7 +14,7 @@ from tests.support.keeper import Keeper
 from tests.support.prometheus import prometheus
 from wattledger.collector.api import Api
 from wattledger.collector.dataflow.loop import DataflowLoop
-from wattledger.collector.dataflow.monitoring import Monitoring
+from wattledger.dataflow.monitoring import Monitoring
 
 ENERGY = "wattledger_job_energy_joules_total"
 HOUR = 3600

@@ -54,20 +54,20 @@ def command(
 
     from msgspec.structs import replace
 
-    from wattledger.collector.dataflow.inquiry import Inquiry
     from wattledger.host import Clock
+    from wattledger.report.dataflow.query import DataflowQuery
 
     config = options.read_config(config_file)
     config = replace(config, dataflow=replace(config.dataflow, model=model or config.dataflow.model))
-    inquiry = Inquiry(config, Clock(), detailed=since is None or form == "if")
-    writer = import_module(f"wattledger.collector.dataflow.formats.{_FORMATS[form]}")
+    query = DataflowQuery(config, Clock(), detailed=since is None or form == "if")
+    writer = import_module(f"wattledger.report.dataflow.formats.{_FORMATS[form]}")
     if since is not None:
-        text = writer.many(inquiry.every_job(project, since))
+        text = writer.many(query.every_job(project, since))
     else:
         if from_csv:
-            job = inquiry.from_csv(from_csv, machine_type or "", region or "", cpu_unit)
+            job = query.from_csv(from_csv, machine_type or "", region or "", cpu_unit)
         else:
-            job = inquiry.one_job(project, job_id or "")
+            job = query.one_job(project, job_id or "")
         text = writer.one(job)
         for note in job.notes() if form in ("csv", "if") else ():
             click.echo(f"Note: {note}", err=True)

@@ -9,7 +9,7 @@ from wattledger.cli import options
 
 
 def _seconds(ctx: click.Context, param: click.Parameter, value: str) -> int:
-    if (seconds := units.read_duration(value + "s" * value.isdecimal())) is None:
+    if (seconds := units.read_duration(f"{value}s" if value.isdecimal() else value)) is None:
         raise click.BadParameter(f"{value!r} is not a duration such as 30s or 2m.")
     return round(seconds)
 

@@ -5,63 +5,63 @@ from collections.abc import Iterator, Sequence
 
 from wattledger import units
 from wattledger.collector.budgets import metrics
-from wattledger.ledger.standing import Standing
+from wattledger.ledger.budget_status import BudgetStatus
 from wattledger.serve import page
 from wattledger.serve.exposition import Family, Metric, Sample, labels
 
 
-def families(standings: Sequence[Standing]) -> list[Family]:
+def families(statuses: Sequence[BudgetStatus]) -> list[Family]:
     samples: dict[Metric, list[Sample]] = defaultdict(list)
-    for standing in standings:
-        ours = labels(**standing.labels)
-        for metric, more, value in _figures(standing):
+    for status in statuses:
+        ours = labels(**status.labels)
+        for metric, more, value in _figures(status):
             samples[metric].append((ours + more, value))
     return list(samples.items())
 
 
-def _figures(standing: Standing) -> Iterator[tuple[Metric, str, float]]:
-    limit, unit = standing.budget.limit, standing.budget.unit
-    if "job_id" not in standing.labels:
+def _figures(status: BudgetStatus) -> Iterator[tuple[Metric, str, float]]:
+    limit, unit = status.budget.limit, status.budget.unit
+    if "job_id" not in status.labels:
         yield metrics.LIMIT[unit], "", limit
-    if standing.used is not None:
-        yield metrics.USED[unit], "", standing.used
-    if standing.period is None:
+    if status.used is not None:
+        yield metrics.USED[unit], "", status.used
+    if status.period is None:
         return
-    yield metrics.PERIOD_START, "", standing.period.start
-    yield metrics.PERIOD_END, "", standing.period.end
-    yield metrics.PARTIAL, "", int(standing.partial)
-    if standing.used is not None:
-        yield metrics.REMAINING[unit], "", limit - standing.used
-    if standing.projected is not None:
-        yield metrics.PROJECTED[unit], "", standing.projected
-        yield metrics.HISTORY, "", standing.history
-    for window, ratio in standing.burn.items():
+    yield metrics.PERIOD_START, "", status.period.start
+    yield metrics.PERIOD_END, "", status.period.end
+    yield metrics.PARTIAL, "", int(status.partial)
+    if status.used is not None:
+        yield metrics.REMAINING[unit], "", limit - status.used
+    if status.projected is not None:
+        yield metrics.PROJECTED[unit], "", status.projected
+        yield metrics.HISTORY, "", status.history
+    for window, ratio in status.burn.items():
         yield metrics.BURN, f',window="{window}"', ratio
-    for reason, ratio in standing.estimated.items():
+    for reason, ratio in status.estimated.items():
         yield metrics.ESTIMATED, f',reason="{reason}"', ratio
 
 
-def section(standings: Sequence[Standing]) -> page.Html:
+def section(statuses: Sequence[BudgetStatus]) -> page.Html:
     headers = ("Budget", "State", ">Used", ">Projected", ">Limit")
-    note = "Partial: some of the period's use is missing." * any(s.partial for s in standings)
-    return page.table("Budgets", headers, map(_row, standings), note)
+    note = "Partial: some of the period's use is missing." * any(s.partial for s in statuses)
+    return page.table("Budgets", headers, map(_row, statuses), note)
 
 
-def _row(standing: Standing) -> tuple[str, ...]:
-    amount = units.grams if standing.budget.unit == "grams" else units.kwh
-    limit, used, projected = standing.budget.limit, standing.used, standing.projected
+def _row(status: BudgetStatus) -> tuple[str, ...]:
+    amount = units.grams if status.budget.unit == "grams" else units.kwh
+    limit, used, projected = status.budget.limit, status.used, status.projected
     if used is None:
-        state, tone = "unknown" if standing.period else "cap", "plain"
+        state, tone = "unknown" if status.period else "cap", "plain"
     elif used > limit:
         state, tone = "exceeded", "bad"
     elif projected is not None and projected > limit:
         state, tone = "heading over", "warn"
     else:
         state, tone = "within", "good"
-    job = standing.labels.get("job_id")
+    job = status.labels.get("job_id")
     return (
-        page.noted(standing.labels["budget"], f"job {job}, {standing.labels['job_name']}" if job else ""),
-        page.badge(state + ", partial" * standing.partial, tone),
+        page.noted(status.labels["budget"], f"job {job}, {status.labels['job_name']}" if job else ""),
+        page.badge(state + ", partial" * status.partial, tone),
         "" if used is None else page.bar(used / limit, amount(used)),
         "" if projected is None else amount(projected),
         amount(limit),

@@ -1,1 +1,1 @@
-"""Dataflow jobs, from what Cloud Monitoring records about their workers."""
+"""Polls Dataflow, and books its minutes in the ledger."""

@@ -5,17 +5,18 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from wattledger import units
+from wattledger.backoff import Backoff
 from wattledger.collector import metrics, upgrade
-from wattledger.collector.dataflow.minutes import JobMark, Marks, MinuteBooking, settled_at
-from wattledger.collector.dataflow.monitoring import Monitoring, MonitoringError
-from wattledger.collector.dataflow.prices import Prices
-from wattledger.collector.dataflow.reader import read_traces
-from wattledger.collector.dataflow.usage import Minute
+from wattledger.collector.dataflow.minutes import JobProgress, MinuteBooking, PollState, settled_at
 from wattledger.collector.live_intensity import LiveIntensity
 from wattledger.collector.loop import Context, Loop, Step
+from wattledger.dataflow.monitoring import Monitoring, MonitoringError
+from wattledger.dataflow.reader import read_traces
+from wattledger.dataflow.usage import Minute
+from wattledger.grid.regions import RegionFactors
 from wattledger.ledger import counters
 from wattledger.records import DATAFLOW_NODE_PREFIX, UJ_PER_KWH, EpochEnergy, Health, Snapshot
 from wattledger.serve import page
@@ -35,7 +36,7 @@ def loops(context: Context) -> list[Loop]:
 
 class _Project(Struct):
     due: float = 0.0
-    retry_seconds: float = FIRST_RETRY_SECONDS
+    backoff: Backoff = field(default_factory=lambda: Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS))
     series_read: int = 0
     health: Health | None = None
 
@@ -46,7 +47,7 @@ class DataflowLoop:
     def __init__(self, context: Context, monitoring: Monitoring) -> None:
         self._context, self._config, self._monitoring = context, context.config, monitoring
         self._projects = {project: _Project() for project in self._config.dataflow.projects}
-        self._prices = Prices(self._config, context.feeds, time.sleep)
+        self._regions = RegionFactors(self._config, context.feeds, time.sleep)
         self._book_families = SnapshotFamilies("", self._config.cluster)
         self._live = LiveIntensity(context)
         self._has_begun = False
@@ -68,19 +69,20 @@ class DataflowLoop:
         settings, clock, source = self._config.dataflow, self._context.clock, f"dataflow/{project}"
         ledger, now = self._context.ledger, clock.unix()
         with ledger.read() as connection:
-            start, end = Marks.load(connection).window(project, settings, now)
-        read_before, pause = self._monitoring.series_read, state.retry_seconds
-        state.retry_seconds = min(2 * pause, MAX_RETRY_SECONDS)
+            start, end = PollState.load(connection).window(project, settings, now)
+        # Any error counts as a failure, also one that leaves this method.
+        read_before, pause = self._monitoring.series_read, state.backoff.fail()
         try:
             traces = read_traces(self._monitoring, project, start, end)
-            self._prices.fetch(
+            self._regions.fetch(
                 (trace.worker_region or trace.job.region, trace.minutes[0].start, trace.minutes[-1].end)
                 for trace in traces
             )
             self._live.copy(start)
             with ledger.write() as connection:
-                MinuteBooking(connection, self._config, self._prices, now).book(project, traces, start, end)
-            state.health, state.retry_seconds = Health(source, "up", "Cloud Monitoring"), FIRST_RETRY_SECONDS
+                MinuteBooking(connection, self._config, self._regions, now).book(project, traces, start, end)
+            state.health = Health(source, "up", "Cloud Monitoring")
+            state.backoff.reset()
             pause = settings.poll_seconds if end == settled_at(settings, now) else 0
         except MonitoringError as error:
             state.health = Health(source, "down", error.detail, error.remedy)
@@ -91,63 +93,65 @@ class DataflowLoop:
     def _shown(self) -> Step:
         config, clock = self._config, self._context.clock
         with self._context.ledger.read() as connection:
-            marks = Marks.load(connection)
+            polled = PollState.load(connection)
             grams_per_kwh = counters.dataflow_epochs(connection, clock.unix(), config.max_jobs)
-        snapshot = Snapshot(tuple(marks.devices), tuple(grams_per_kwh), marks.gap_seconds, clock.unix())
-        nodes = sorted({line.counter.node for line in marks.devices})
-        factors = [(node, self._prices.factor(node.removeprefix(DATAFLOW_NODE_PREFIX))) for node in nodes]
+        snapshot = Snapshot(tuple(polled.devices), tuple(grams_per_kwh), polled.gap_seconds, clock.unix())
+        nodes = sorted({line.counter.node for line in polled.devices})
+        factors = [(node, self._regions.factor(node.removeprefix(DATAFLOW_NODE_PREFIX))) for node in nodes]
         families = [
             *((metric, list(samples)) for metric, samples in self._book_families(snapshot)),
             *factor_families(factors, config.cluster, config.price),
-            *self._gauges(marks, snapshot.jobs),
+            *self._gauges(polled, snapshot.jobs),
         ]
         pause = min(state.due for state in self._projects.values()) - clock.now().uptime
         pause = max(0, min(pause, self._context.interval, _TICK_SECONDS))
-        return Step(pause, families, list(self._health(marks)), [self._section(marks, grams_per_kwh)])
+        return Step(pause, families, list(self._health(polled)), [self._section(polled, grams_per_kwh)])
 
-    def _gauges(self, marks: Marks, jobs: tuple[EpochEnergy, ...]) -> list[Family]:
+    def _gauges(self, polled: PollState, jobs: tuple[EpochEnergy, ...]) -> list[Family]:
         samples: dict[Metric, list[Sample]] = defaultdict(list)
         now = self._context.clock.unix()
         for project, state in self._projects.items():
             samples[metrics.DATAFLOW_SERIES].append((labels(project=project), state.series_read))
-            if through := marks.read_through.get(project):
+            if through := polled.read_through.get(project):
                 samples[metrics.DATAFLOW_LAG].append((labels(project=project), round(now - through)))
         # After a change of team a job has two epochs, and only the later one speaks for it.
         for line in {line.key: line for line in sorted(jobs, key=lambda line: line.last_use_time)}.values():
-            if mark := marks.jobs.get(line.key):
+            if progress := polled.jobs.get(line.key):
                 ours = job_labels(line.name, line.place)
-                for metric, value in self._job_gauges(mark).items():
+                for metric, value in self._job_gauges(progress).items():
                     if value is not None:
                         samples[metric].append((ours, round(value, 6)))
         return list(samples.items())
 
-    def _job_gauges(self, mark: JobMark) -> dict[Metric, float | None]:
-        last = mark.last or Minute(0)
+    def _job_gauges(self, progress: JobProgress) -> dict[Metric, float | None]:
+        last = progress.last or Minute(0)
         return {
             metrics.DATAFLOW_WORKERS: last.workers,
             metrics.DATAFLOW_VCPUS: last.vcpus,
             metrics.DATAFLOW_UTILISATION: last.utilisation if last.vcpus else None,
             metrics.DATAFLOW_POWER: last.watts(self._config.dataflow.model),
-            metrics.DATAFLOW_COVERAGE: mark.tally.coverage,
-            metrics.DATAFLOW_FALLBACK: mark.tally.fallback_ratio,
-            metrics.DATAFLOW_LIVE: mark.tally.live_ratio,
-            metrics.DATAFLOW_EARLIER: mark.earlier_vcpu_seconds or None,
+            metrics.DATAFLOW_COVERAGE: progress.tally.coverage,
+            metrics.DATAFLOW_FALLBACK: progress.tally.fallback_ratio,
+            metrics.DATAFLOW_LIVE: progress.tally.live_ratio,
+            metrics.DATAFLOW_EARLIER: progress.earlier_vcpu_seconds or None,
         }
 
-    def _health(self, marks: Marks) -> Iterator[Health]:
+    def _health(self, polled: PollState) -> Iterator[Health]:
         yield from (state.health for state in self._projects.values() if state.health)
-        if blind := [job_id for job_id, mark in marks.jobs.items() if mark.last and mark.unmetered_gpus]:
+        if blind := [
+            job_id for job_id, progress in polled.jobs.items() if progress.last and progress.unmetered_gpus
+        ]:
             detail = f"job {blind[0]} has GPUs that report no power, so their energy is missing"
             yield Health(
                 "dataflow-gpus", "down", detail, "Request them through Dataflow's worker_accelerator."
             )
 
-    def _section(self, marks: Marks, jobs: dict[EpochEnergy, float]) -> page.Html:
+    def _section(self, polled: PollState, jobs: dict[EpochEnergy, float]) -> page.Html:
         """`jobs` has each one's grams for a kWh."""
         rows = []
         for line in heapq.nlargest(_JOBS_ON_PAGE, jobs, key=lambda line: sum(line.energy_uj)):
-            mark, kwh = marks.jobs.get(line.key), sum(line.energy_uj) / UJ_PER_KWH
-            last, coverage = (mark.last, mark.tally.coverage) if mark else (None, None)
+            progress, kwh = polled.jobs.get(line.key), sum(line.energy_uj) / UJ_PER_KWH
+            last, coverage = (progress.last, progress.tally.coverage) if progress else (None, None)
             rows.append(
                 (
                     page.noted(line.name.job_name, line.name.job_id),

@@ -13,11 +13,11 @@ from wattledger.collector.live_intensity import LiveIntensity
 from wattledger.collector.loop import Context, Loop, Step
 from wattledger.grid import site_factor
 from wattledger.ledger.budget import read_budgets
+from wattledger.ledger.budget_status import BudgetEvaluator
 from wattledger.ledger.coverage import Coverage
 from wattledger.ledger.database import LedgerError, RefusedError
 from wattledger.ledger.prometheus import replicas
 from wattledger.ledger.reader import Reader
-from wattledger.ledger.standing import Standings
 from wattledger.ledger.usage import Usage
 from wattledger.records import Health
 from wattledger.serve import page
@@ -98,21 +98,24 @@ class LedgerLoop:
         now = int(self._clock.unix())
         with self._ledger.read() as connection:
             usage = Usage(connection)
-            totals, budgets = Totals(usage, now, self._zone), Standings(usage, self._budgets, now, self._zone)
-            standings = [*budgets.calendar(), *budgets.caps(totals.runs, totals.groups)]
+            totals, budgets = (
+                Totals(usage, now, self._zone),
+                BudgetEvaluator(usage, self._budgets, now, self._zone),
+            )
+            statuses = [*budgets.calendar(), *budgets.caps(totals.runs, totals.groups)]
             families = [
-                *show_budgets.families(standings),
+                *show_budgets.families(statuses),
                 (budget_metrics.UNMATCHED, self._unmatched_in(budgets)),
             ]
             # Counters that ran through weeks of history in minutes would date all of it today.
             if usage.coverage.caught_up or not self._reading:
                 families += totals.families()
         self._coverage, self._families = usage.coverage, families
-        self._sections = [totals.section(), *([show_budgets.section(standings)] if standings else [])]
+        self._sections = [totals.section(), *([show_budgets.section(statuses)] if statuses else [])]
 
-    def _unmatched_in(self, standings: Standings) -> list[Sample]:
+    def _unmatched_in(self, statuses: BudgetEvaluator) -> list[Sample]:
         """A budget that has matched once need not be looked for again."""
-        found = list(zip(self._unmatched, standings.unmatched_seconds(self._unmatched), strict=True))
+        found = list(zip(self._unmatched, statuses.unmatched_seconds(self._unmatched), strict=True))
         self._unmatched = [budget for budget, seconds in found if seconds is not None]
         samples = {labels(**budget.labels(budget.scope)): 0.0 for budget in self._budgets}
         samples |= {labels(**budget.labels(budget.scope)): round(seconds or 0) for budget, seconds in found}

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from wattledger.collector.dataflow.machines import Machine
 from wattledger.config.dataflow import Model
+from wattledger.dataflow.machines import MachineType
 
 MINUTE_SECONDS = 60
 
@@ -24,7 +24,7 @@ class Minute(Struct, gc=False):
     ccf_idle_watts: float = 0.0
     gpu_watts: float = 0.0
 
-    def add(self, machine: Machine, each: float, *loads: float) -> None:
+    def add(self, machine: MachineType, each: float, *loads: float) -> None:
         """Add `each` workers at each utilisation. The curve is not straight, so never pass a mean."""
         if max(loads) > 1:  # a shared core can burst past its share
             loads = tuple(min(load, 1.0) for load in loads)
@@ -61,7 +61,7 @@ class Minutes(dict[int, Minute]):
         return self.setdefault(end, Minute(end))
 
 
-class Job(Struct, frozen=True):
+class DataflowJob(Struct, frozen=True):
     job_id: str
     name: str
     project: str
@@ -71,7 +71,7 @@ class Job(Struct, frozen=True):
 class Trace(Struct):
     """A job's use within some period."""
 
-    job: Job
+    job: DataflowJob
     minutes: list[Minute] = []
     worker_region: str = ""
     """Workers may run outside the job's own region. Empty if none was seen."""
@@ -82,7 +82,7 @@ class Trace(Struct):
     unmetered_gpus: bool = False
 
 
-class Tally(Struct):
+class JobCoverage(Struct):
     """Sums over a job's minutes, which say how far its figure can be trusted."""
 
     vcpu_seconds: float = 0.0
@@ -97,7 +97,8 @@ class Tally(Struct):
         self.fallback_vcpu_seconds += minute.fallback_vcpus * MINUTE_SECONDS
         self.billed_vcpu_seconds += minute.billed_vcpu_seconds
         self.joules += joules
-        self.live_joules += joules * live
+        if live:
+            self.live_joules += joules
 
     @property
     def coverage(self) -> float | None:

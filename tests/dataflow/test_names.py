@@ -1,14 +1,14 @@
 import msgspec
 import pytest
 
-from wattledger.collector.dataflow.names import Names
-from wattledger.collector.dataflow.usage import Job
 from wattledger.config import Config
+from wattledger.dataflow.names import Names
+from wattledger.dataflow.usage import DataflowJob
 
 
 def name_of(name, project="alpha", jobs=None, **dataflow):
     config = msgspec.convert({"dataflow": dataflow, "jobs": jobs or {}}, Config)
-    return Names(config).of(Job("id", name, project, "europe-west1"))
+    return Names(config).of(DataflowJob("id", name, project, "europe-west1"))
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from wattledger.collector.dataflow.footprint import Footprint
-from wattledger.collector.dataflow.formats import fields
+from wattledger.report.dataflow.footprint import Footprint
+from wattledger.report.dataflow.formats import fields
 from wattledger.tables import csv_text
 
 

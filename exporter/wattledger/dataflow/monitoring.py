@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from wattledger.collector.dataflow.usage import MINUTE_SECONDS
+from wattledger.dataflow.usage import MINUTE_SECONDS
 from wattledger.errors import UserError
 
 RETRY_PAUSES_SECONDS = (1, 3, 9)
@@ -30,7 +30,7 @@ class MonitoringError(UserError):
         self.detail, self.remedy, self.passing = detail, remedy, passing
 
 
-class Query(Struct, frozen=True):
+class MetricQuery(Struct, frozen=True):
     metric: str
     resource: str
     aligner: str = "ALIGN_MEAN"
@@ -41,7 +41,7 @@ class Query(Struct, frozen=True):
     """A project that never sent it may not know the metric."""
 
 
-class Series(Struct):
+class TimeSeries(Struct):
     labels: dict[str, str]
     """The metric's, the resource's and the metadata's together."""
     points: dict[int, float] = {}
@@ -68,12 +68,12 @@ class Monitoring:
     def read(
         self,
         project: str,
-        query: Query,
+        query: MetricQuery,
         start: int,
         end: int,
         job_ids: Sequence[str] = (),
         period_seconds: int = MINUTE_SECONDS,
-    ) -> list[Series]:
+    ) -> list[TimeSeries]:
         """Points that end after `start` and up to `end`, of at most 100 named jobs or of all."""
         terms = [f'metric.type = "{query.metric}"', f'resource.type = "{query.resource}"']
         if job_ids:
@@ -103,11 +103,11 @@ class Monitoring:
         if self._client:
             self._client.transport.close()
 
-    def _list(self, request: dict[str, Any], optional: bool, start: int, end: int) -> list[Series]:
+    def _list(self, request: dict[str, Any], optional: bool, start: int, end: int) -> list[TimeSeries]:
         from google.api_core.exceptions import GoogleAPICallError, NotFound
         from google.auth.exceptions import GoogleAuthError
 
-        merged: dict[frozenset[tuple[str, str]], Series] = {}
+        merged: dict[frozenset[tuple[str, str]], TimeSeries] = {}
         try:
             self._client = self._client or _connect(self._endpoint)
             pager = self._client.list_time_series(request=request, timeout=TIMEOUT_SECONDS, retry=None)
@@ -118,7 +118,7 @@ class Monitoring:
                 for part in raw.time_series:
                     labels = _labels(part)
                     _add_points(
-                        merged.setdefault(frozenset(labels.items()), Series(labels)), part, start, end
+                        merged.setdefault(frozenset(labels.items()), TimeSeries(labels)), part, start, end
                     )
         except GoogleAuthError as error:
             raise _refusal(401, f"no usable Google credentials ({type(error).__name__})") from None
@@ -160,7 +160,7 @@ def _labels(series: Any) -> dict[str, str]:
     return {**series.metadata.user_labels, **system, **series.resource.labels, **series.metric.labels}
 
 
-def _add_points(series: Series, part: Any, start: int, end: int) -> None:
+def _add_points(series: TimeSeries, part: Any, start: int, end: int) -> None:
     if not (points := list(part.points)):
         return
     # The member that is not set reads as 0.

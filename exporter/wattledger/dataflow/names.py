@@ -2,19 +2,19 @@
 
 import re
 
-from wattledger.collector.dataflow.usage import Job
 from wattledger.config import Config
-from wattledger.jobs.labels import Labels
+from wattledger.dataflow.usage import DataflowJob
 from wattledger.records import UNKNOWN, JobName
+from wattledger.relabel import Relabeller
 
 
 class Names:
     def __init__(self, config: Config) -> None:
         self._suffixes = [re.compile(f"(?<=.)(?:{pattern})$") for pattern in config.dataflow.run_suffixes]
         self._teams = config.dataflow.teams
-        self._labels = Labels(config.jobs)
+        self._labels = Relabeller(config.jobs)
 
-    def of(self, job: Job) -> JobName:
+    def of(self, job: DataflowJob) -> JobName:
         name = job.name
         while (shorter := self._strip(name)) != name:
             name = shorter

@@ -2,23 +2,12 @@
 
 from collections.abc import Iterator
 
-from wattledger.collector.dataflow.footprint import KWH_PER_WATT_MINUTE, Footprint, utc
+from wattledger.report.dataflow.footprint import KWH_PER_WATT_MINUTE, Footprint, utc
 from wattledger.tables import Cell
 
 JOB_FIELDS = (
-    *(
-        "job_id",
-        "job_name",
-        "run_name",
-        "project",
-        "team",
-        "region",
-        "grid_zone",
-        "pue",
-        "start",
-        "end",
-        "model",
-    ),
+    *("job_id", "job_name", "run_name", "project", "team", "region"),
+    *("grid_zone", "pue", "start", "end", "model"),
     *("kwh", "grams", "kwh_low", "kwh_high", "grams_low", "grams_high"),
     *("peak_workers", "vcpu_hours", "cpu_utilization", "coverage", "fallback_ratio", "live_intensity_ratio"),
 )
@@ -49,12 +38,11 @@ def job_row(job: Footprint) -> tuple[Cell, ...]:
 
 
 def minute_rows(job: Footprint) -> Iterator[tuple[Cell, ...]]:
-    pue = job.factor.pue
-    for minute, price in job.minutes:
+    for minute, factor in job.minutes:
         watts = minute.watts(job.model)
         kwh = watts * KWH_PER_WATT_MINUTE
         yield tidy(
             *(timestamp(minute.start), minute.workers, minute.vcpus, minute.utilisation),
             *(watts, minute.gpu_watts, minute.watts("boavizta"), minute.watts("ccf")),
-            *(kwh, pue, price.grams_per_kwh, price.source, price.basis, kwh * pue * price.grams_per_kwh),
+            *(kwh, factor.pue, factor.grams_per_kwh, factor.source, factor.basis, factor.grams(kwh)),
         )

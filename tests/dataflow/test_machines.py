@@ -1,6 +1,6 @@
 import pytest
 
-from wattledger.collector.dataflow.machines import find_machine
+from wattledger.dataflow.machines import find_machine
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def clean(text: str) -> str:
     return text
 
 
-class Labels:
+class Relabeller:
     def __init__(self, config: JobsConfig) -> None:
         self._dropped = config.drop_labels
         self._rules = [

@@ -4,11 +4,11 @@ import json
 import textwrap
 from collections.abc import Sequence
 
-from wattledger.collector.dataflow.footprint import MODEL_NAMES, Footprint
-from wattledger.collector.dataflow.formats import fields
-from wattledger.collector.dataflow.usage import MINUTE_SECONDS
+from wattledger.dataflow.usage import MINUTE_SECONDS
 from wattledger.errors import UserError
 from wattledger.records import JOULES_PER_KWH
+from wattledger.report.dataflow.footprint import MODEL_NAMES, Footprint
+from wattledger.report.dataflow.formats import fields
 
 _HEAD = """\
 name: wattledger-dataflow
@@ -63,10 +63,10 @@ def _component(job: Footprint) -> str:
         "  inputs:",
     ]
     names = ("timestamp", "duration", "workers", "cpu/utilization", "power", "grid/carbon-intensity")
-    for minute, price in job.minutes:
+    for minute, factor in job.minutes:
         values = fields.tidy(
             *(fields.timestamp(minute.start), MINUTE_SECONDS, minute.workers, 100 * minute.utilisation),
-            *(minute.watts(job.model), price.grams_per_kwh),
+            *(minute.watts(job.model), factor.grams_per_kwh),
         )
         lines.append(f"    - {json.dumps(dict(zip(names, values, strict=True)))}")
     return "\n".join(lines) + "\n"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from wattledger.config.budgets import SCOPE_LABELS
-from wattledger.ledger.budget import Budget, Source
+from wattledger.ledger.budget import Budget, ScopeKind
 from wattledger.ledger.budget_use import BudgetUse
 from wattledger.ledger.coverage import LATE_SECONDS
 from wattledger.ledger.history import History, SharedUsage, Window
@@ -40,7 +40,7 @@ WINDOWS = {
 }
 
 
-class Standing(Struct):
+class BudgetStatus(Struct):
     labels: Labels
     budget: Budget
     period: Period | None = None
@@ -52,7 +52,7 @@ class Standing(Struct):
     estimated: dict[str, float] = {}
 
 
-class Standings:
+class BudgetEvaluator:
     """All budgets at one moment. Those with the same kind of scope and period share their sums."""
 
     def __init__(self, usage: Usage, budgets: Sequence[Budget], now: int, zone: tzinfo) -> None:
@@ -60,26 +60,26 @@ class Standings:
         shared = SharedUsage(usage, {budget.source for budget in budgets if budget.period != "run"})
         self._history = cache(lambda source: History(shared, source, now))
 
-    def calendar(self, for_report: bool = False) -> Iterator[Standing]:
+    def calendar(self, for_report: bool = False) -> Iterator[BudgetStatus]:
         """A report needs no burn rates. If it ends with a period, it is about that one and not the next."""
 
         @cache
-        def outlook(source: Source, kind: str) -> Outlook:
+        def outlook(source: ScopeKind, kind: str) -> Outlook:
             period = period_at(kind, self._now - 1 if for_report else self._now, self._zone)
             return Outlook(self._history(source), kind, period, self._now, brief=for_report)
 
         for budget in self._budgets:
             if budget.period != "run":
-                yield from outlook(budget.source, budget.period).standings(budget)
+                yield from outlook(budget.source, budget.period).statuses(budget)
 
     def for_report(self) -> Iterator[BudgetUse]:
-        for standing in self.calendar(for_report=True):
-            budget, labels = standing.budget, standing.labels
+        for status in self.calendar(for_report=True):
+            budget, labels = status.budget, status.labels
             scope = {label: labels[label] for label in SCOPE_LABELS if label in labels}
-            figures = budget.unit, budget.limit, standing.used, None, standing.projected, standing.partial
+            figures = budget.unit, budget.limit, status.used, None, status.projected, status.partial
             yield BudgetUse(labels["budget"], budget.period, scope, *figures)
 
-    def caps(self, runs: Sequence[Run], groups: dict[int, Group]) -> Iterator[Standing]:
+    def caps(self, runs: Sequence[Run], groups: dict[int, Group]) -> Iterator[BudgetStatus]:
         """Each cap on runs, with the largest of `runs` under it and the others that are near it or over."""
         caps = [budget for budget in self._budgets if budget.period == "run"]
         uses: dict[tuple[str, ...], Use] = defaultdict(Use)
@@ -92,13 +92,13 @@ class Standings:
         ranked = {unit: sorted(jobs, key=lambda job: -getattr(job[1], unit)) for unit in ("kwh", "grams")}
         for cap in caps:
             ours = cap.labels(cap.scope)
-            yield Standing(ours, cap)
+            yield BudgetStatus(ours, cap)
             covered = (job for job in ranked[cap.unit] if cap.covers(job[0]))
             for rank, (labels, use) in enumerate(covered):
                 used = getattr(use, cap.unit)
                 if rank == MAX_JOBS_PER_CAP or (rank and used < _SHOWN_FROM * cap.limit):
                     break
-                yield Standing(ours | {"scope": "job"} | labels, cap, used=used)
+                yield BudgetStatus(ours | {"scope": "job"} | labels, cap, used=used)
 
     def unmatched_seconds(self, budgets: Sequence[Budget]) -> Iterator[float | None]:
         """For each, the length of the known history if no job in it matches, and otherwise None."""
@@ -130,40 +130,38 @@ class Outlook:
                 history.between(through - seconds, through) for seconds in (windows.short, windows.long, DAY)
             )
 
-    def standings(self, budget: Budget) -> list[Standing]:
+    def statuses(self, budget: Budget) -> list[BudgetStatus]:
         by = self._by
         if not budget.is_for_each:
-            return [self._standing(budget, budget.scope, tuple(budget.scope[label] for label in by))]
+            return [self._status(budget, budget.scope, tuple(budget.scope[label] for label in by))]
         keys = sorted(self._so_far.uses.keys() | self._pace.uses.keys())
         scopes = ((budget.scope | dict(zip(by, key, strict=True)), key) for key in keys)
-        return [self._standing(budget, scope, key) for scope, key in scopes if budget.covers(scope)]
+        return [self._status(budget, scope, key) for scope, key in scopes if budget.covers(scope)]
 
-    def _standing(self, budget: Budget, scope: Labels, key: Key) -> Standing:
+    def _status(self, budget: Budget, scope: Labels, key: Key) -> BudgetStatus:
         def amount(window: Window) -> float:
             return float(getattr(window.uses.get(key, Use()), budget.unit))
 
-        standing = Standing(budget.labels(scope), budget, self._period, partial=True)
+        status = BudgetStatus(budget.labels(scope), budget, self._period, partial=True)
         if self._is_late and self._through < self._period.start:
-            return standing
-        standing.used = amount(self._so_far)
-        standing.partial = (
-            not self._so_far.exact or self._is_late or self._so_far.uses.get(key, Use()).partial
-        )
-        standing.history = self._pace.known_seconds / self._windows.pace
+            return status
+        status.used = amount(self._so_far)
+        status.partial = not self._so_far.exact or self._is_late or self._so_far.uses.get(key, Use()).partial
+        status.history = self._pace.known_seconds / self._windows.pace
         if self._pace.known_seconds >= _LEAST_HISTORY_SECONDS:
             unknown_seconds = max(0, self._period.end - self._through - self._last_time.known_seconds)
             rate = amount(self._pace) / self._pace.known_seconds
-            standing.projected = standing.used + amount(self._last_time) + rate * unknown_seconds
+            status.projected = status.used + amount(self._last_time) + rate * unknown_seconds
         if self._brief:
-            return standing
+            return status
         if not self._is_late:
             even_rate = budget.limit / (self._period.end - self._period.start)
-            standing.burn = {
+            status.burn = {
                 "short": amount(self._short) / self._windows.short / even_rate,
                 "long": amount(self._long) / self._windows.long / even_rate,
             }
         day = self._day.uses.get(key, Use())
-        standing.estimated = {"model": day.modelled_kwh / day.kwh if day.kwh else 0}
+        status.estimated = {"model": day.modelled_kwh / day.kwh if day.kwh else 0}
         if budget.unit == "grams":
-            standing.estimated["guess"] = day.guessed_grams / day.grams if day.grams else 0
-        return standing
+            status.estimated["guess"] = day.guessed_grams / day.grams if day.grams else 0
+        return status

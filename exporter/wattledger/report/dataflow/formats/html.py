@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from html import escape
 from importlib.resources import files
 
-from wattledger.collector.dataflow.footprint import LEFT_OUT, Footprint, utc
-from wattledger.collector.dataflow.formats import figures
+from wattledger.report.dataflow.footprint import LEFT_OUT, Footprint, utc
+from wattledger.report.dataflow.formats import figures
 from wattledger.serve import page
 
 _CHART_POINTS = 480
@@ -38,7 +38,8 @@ def one(job: Footprint) -> str:
 
 def many(jobs: Sequence[Footprint]) -> str:
     headers = [
-        ">" * (index >= figures.LIST_TEXT_COLUMNS) + title for index, title in enumerate(figures.LIST_HEADER)
+        f">{title}" if index >= figures.LIST_TEXT_COLUMNS else title
+        for index, title in enumerate(figures.LIST_HEADER)
     ]
     rows = [(page.noted(name, job_id), *rest) for name, job_id, *rest in figures.list_rows(jobs)]
     count, *_, kwh, grams, low_to_high = figures.list_total(jobs)
@@ -81,5 +82,6 @@ def _chart(job: Footprint) -> str:
     times = [
         utc(job.start + length * index / _TIME_TICKS).strftime(pattern) for index in range(_TIME_TICKS + 1)
     ]
-    times[-1] += " UTC" * job.dated
+    if job.dated:
+        times[-1] += " UTC"
     return f'{"".join(parts)}<div class="axis x">{"".join(f"<span>{time}</span>" for time in times)}</div>'

@@ -6,9 +6,9 @@ from pathlib import Path
 from statistics import median_low
 
 from wattledger import units
-from wattledger.collector.dataflow.machines import SERIES, Machine, find_machine
-from wattledger.collector.dataflow.reader import DAY_SECONDS
-from wattledger.collector.dataflow.usage import MINUTE_SECONDS, Job, Minutes, Trace
+from wattledger.dataflow.machines import SERIES, MachineType, find_machine
+from wattledger.dataflow.reader import DAY_SECONDS
+from wattledger.dataflow.usage import MINUTE_SECONDS, DataflowJob, Minutes, Trace
 from wattledger.errors import UserError
 from wattledger.grid.yearly import find_region
 from wattledger.sheets import Column, Sheet, read_sheet
@@ -71,11 +71,11 @@ def read_trace(
         notes.append(
             f"Its rows are up to {units.duration(max(steps))} apart; each was taken to last until the next."
         )
-    job = Job(path.name, path.stem, "", region)
+    job = DataflowJob(path.name, path.stem, "", region)
     return Trace(job, list(minutes.values()), region, {machine.name}, unmetered_gpus=machine.has_gpu), notes
 
 
-def _machine(name: str) -> Machine:
+def _machine(name: str) -> MachineType:
     machine = find_machine(name)
     if machine and machine.series in SERIES.values():
         return machine
@@ -85,7 +85,7 @@ def _machine(name: str) -> Machine:
     )
 
 
-def _rows(sheet: Sheet, machine: Machine, cpu_unit: str | None, timezone: str) -> dict[float, _Row]:
+def _rows(sheet: Sheet, machine: MachineType, cpu_unit: str | None, timezone: str) -> dict[float, _Row]:
     bursts = machine.vcpus / machine.reserved_vcpus
     loads = sheet.numbers("CPU utilisation", 105 * bursts)
     full = _full_load(sheet, max(load or 0 for load in loads), bursts, cpu_unit)

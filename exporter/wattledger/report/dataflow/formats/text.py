@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from wattledger import tables
-from wattledger.collector.dataflow.footprint import LEFT_OUT, Footprint
-from wattledger.collector.dataflow.formats import figures
+from wattledger.report.dataflow.footprint import LEFT_OUT, Footprint
+from wattledger.report.dataflow.formats import figures
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _CHART_LINES = 4

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from wattledger.collector.dataflow.machines import Machine, assumed, find_machine
-from wattledger.collector.dataflow.monitoring import Monitoring, Query, Series
-from wattledger.collector.dataflow.usage import MINUTE_SECONDS, Job, Minutes, Trace
+from wattledger.dataflow.machines import MachineType, assumed, find_machine
+from wattledger.dataflow.monitoring import MetricQuery, Monitoring, TimeSeries
+from wattledger.dataflow.usage import MINUTE_SECONDS, DataflowJob, Minutes, Trace
 
 DAY_SECONDS = 86_400
 RETENTION_SECONDS = 42 * DAY_SECONDS
@@ -19,13 +19,15 @@ _MARGIN_SECONDS = 600
 _JOBS_PER_QUERY = 100
 _VCPU_MINUTES_PER_QUERY = 500_000  # bounds the memory that one reply takes
 
-_VCPUS = Query("dataflow.googleapis.com/job/current_num_vcpus", "dataflow_job", optional=False)
-_BILLED = Query("dataflow.googleapis.com/job/total_vcpu_time", "dataflow_job", "ALIGN_MAX")
-_JOB_UTILISATION = Query("dataflow.googleapis.com/job/aggregated_worker_utilization", "dataflow_job")
-_JOB_MEMORY = Query("dataflow.googleapis.com/job/memory_capacity", "dataflow_job")
-_GPU_POWER = Query("dataflow.googleapis.com/worker/accelerator/gpu/power/device_usage", "dataflow_worker")
+_VCPUS = MetricQuery("dataflow.googleapis.com/job/current_num_vcpus", "dataflow_job", optional=False)
+_BILLED = MetricQuery("dataflow.googleapis.com/job/total_vcpu_time", "dataflow_job", "ALIGN_MAX")
+_JOB_UTILISATION = MetricQuery("dataflow.googleapis.com/job/aggregated_worker_utilization", "dataflow_job")
+_JOB_MEMORY = MetricQuery("dataflow.googleapis.com/job/memory_capacity", "dataflow_job")
+_GPU_POWER = MetricQuery(
+    "dataflow.googleapis.com/worker/accelerator/gpu/power/device_usage", "dataflow_worker"
+)
 # A reply holds only the metadata that it is grouped by. Each group is one VM, so nothing is averaged away.
-_UTILISATION = Query(
+_UTILISATION = MetricQuery(
     "compute.googleapis.com/instance/cpu/utilization",
     "gce_instance",
     reducer="REDUCE_MEAN",
@@ -42,7 +44,7 @@ _UPTIME = replace(
 )
 
 
-class _Reading(Struct):
+class _JobSeries(Struct):
     trace: Trace
     minutes: Minutes = field(default_factory=Minutes)
     vcpus: dict[int, float] = {}
@@ -50,9 +52,9 @@ class _Reading(Struct):
     """Each minute's growth, where Google has a sample."""
     present_vcpus: dict[int, float] = field(default_factory=lambda: defaultdict(float))
     """Of workers that were seen at all in that minute."""
-    machine: Machine | None = None
+    machine: MachineType | None = None
 
-    def add(self, machine: Machine, end: int, part: float, loads: Sequence[float]) -> None:
+    def add(self, machine: MachineType, end: int, part: float, loads: Sequence[float]) -> None:
         self.minutes[end].add(machine, part, *loads)
         self.present_vcpus[end] += machine.vcpus * len(loads)
 
@@ -87,7 +89,7 @@ def read_traces(monitoring: Monitoring, project: str, start: int, end: int, job_
         utilisation = monitoring.read(project, _UTILISATION, first, last, ids)
         uptime = monitoring.read(project, _UPTIME, first, last, ids) if utilisation else []
         seconds = {series.labels.get("instance_id", ""): series.points for series in uptime}
-        workers: dict[str, list[Series]] = defaultdict(list)
+        workers: dict[str, list[TimeSeries]] = defaultdict(list)
         for series in utilisation:
             if (owner := series.labels.get("dataflow_job_id")) in ids and series.points:
                 workers[owner].append(series)
@@ -115,15 +117,15 @@ def read_traces(monitoring: Monitoring, project: str, start: int, end: int, job_
 
 def _read_jobs(
     monitoring: Monitoring, project: str, start: int, end: int, only: Sequence[str]
-) -> dict[str, _Reading]:
-    jobs: dict[str, _Reading] = {}
+) -> dict[str, _JobSeries]:
+    jobs: dict[str, _JobSeries] = {}
     for series in monitoring.read(project, _VCPUS, start - _MARGIN_SECONDS, end, only):
         label = series.labels.get
-        job = Job(
+        job = DataflowJob(
             label("job_id", ""), label("job_name", ""), label("project_id", project), label("region", "")
         )
         if job.job_id and job.job_id in (only or [job.job_id]):
-            reading = jobs.setdefault(job.job_id, _Reading(Trace(job)))
+            reading = jobs.setdefault(job.job_id, _JobSeries(Trace(job)))
             reading.vcpus |= {moment: vcpus for moment, vcpus in series.points.items() if moment > start}
     for series in monitoring.read(project, _BILLED, start - _MARGIN_SECONDS, end, only) if jobs else ():
         if found := jobs.get(series.labels.get("job_id", "")):
@@ -139,7 +141,7 @@ def _read_jobs(
     return jobs
 
 
-def _batches(jobs: dict[str, _Reading], start: int, end: int) -> Iterator[tuple[list[str], int, int]]:
+def _batches(jobs: dict[str, _JobSeries], start: int, end: int) -> Iterator[tuple[list[str], int, int]]:
     """Jobs to ask about together, and the period to ask for."""
     ids = sorted(jobs)
     for index in range(0, len(ids), _JOBS_PER_QUERY):
@@ -155,10 +157,12 @@ def _batches(jobs: dict[str, _Reading], start: int, end: int) -> Iterator[tuple[
                 first, size = moment, 0
 
 
-def _add_workers(job: _Reading, workers: Sequence[Series], uptimes: dict[str, dict[int, float]]) -> None:
+def _add_workers(
+    job: _JobSeries, workers: Sequence[TimeSeries], uptimes: dict[str, dict[int, float]]
+) -> None:
     trace = job.trace
     # The utilisations of those that ran for a whole minute: adding them together is several times faster.
-    whole: dict[Machine, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    whole: dict[MachineType, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for series in workers:
         machine, points = find_machine(series.labels.get("machine_type", "")), series.points
         trace.worker_region = series.labels.get("zone", "").rpartition("-")[0] or trace.worker_region
@@ -182,7 +186,7 @@ def _add_workers(job: _Reading, workers: Sequence[Series], uptimes: dict[str, di
 
 
 def _fall_back(
-    job: _Reading, missing: dict[int, float], load: dict[int, float], memory_bytes: dict[int, float]
+    job: _JobSeries, missing: dict[int, float], load: dict[int, float], memory_bytes: dict[int, float]
 ) -> None:
     for moment, vcpus in missing.items():
         minute = job.minutes[moment]

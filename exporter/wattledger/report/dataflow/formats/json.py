@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from wattledger.collector.dataflow.footprint import Footprint
-from wattledger.collector.dataflow.formats import fields
+from wattledger.report.dataflow.footprint import Footprint
+from wattledger.report.dataflow.formats import fields
 
 
 def one(job: Footprint) -> str:

@@ -1,4 +1,4 @@
-"""`wattledger dataflow`: footprints straight from Cloud Monitoring or a file, with no books."""
+"""`wattledger dataflow`: footprints straight from Cloud Monitoring or a file, with no ledger."""
 
 import re
 import time
@@ -6,26 +6,26 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from wattledger.collector.dataflow.console_csv import read_trace
-from wattledger.collector.dataflow.footprint import Footprint, utc
-from wattledger.collector.dataflow.monitoring import Monitoring
-from wattledger.collector.dataflow.names import Names
-from wattledger.collector.dataflow.prices import Prices
-from wattledger.collector.dataflow.reader import DAY_SECONDS, RETENTION_SECONDS, find_period, read_traces
-from wattledger.collector.dataflow.usage import MINUTE_SECONDS, Trace
 from wattledger.config import Config
 from wattledger.config.dataflow import PROJECT_PATTERN
+from wattledger.dataflow.console_csv import read_trace
+from wattledger.dataflow.monitoring import Monitoring
+from wattledger.dataflow.names import Names
+from wattledger.dataflow.reader import DAY_SECONDS, RETENTION_SECONDS, find_period, read_traces
+from wattledger.dataflow.usage import MINUTE_SECONDS, Trace
 from wattledger.errors import UserError
 from wattledger.grid.providers import open_feeds
 from wattledger.grid.quota import Quotas
+from wattledger.grid.regions import RegionFactors
 from wattledger.host import Clock
+from wattledger.report.dataflow.footprint import Footprint, utc
 
 
-class Inquiry:
+class DataflowQuery:
     def __init__(self, config: Config, clock: Clock, detailed: bool) -> None:
         self._config, self._detailed = config, detailed
         self._now = int(clock.unix()) // MINUTE_SECONDS * MINUTE_SECONDS
-        self._prices = Prices(config, open_feeds(config, Quotas(clock.unix)), time.sleep)
+        self._regions = RegionFactors(config, open_feeds(config, Quotas(clock.unix)), time.sleep)
         self._names = Names(config)
         self._found: dict[str, Footprint] = {}
 
@@ -86,11 +86,11 @@ class Inquiry:
         for trace in traces:
             if trace.job.job_id not in self._found:
                 name, model = self._names.of(trace.job), self._config.dataflow.model
-                self._found[trace.job.job_id] = Footprint(trace, name, model, self._prices, self._detailed)
+                self._found[trace.job.job_id] = Footprint(trace, name, model, self._regions, self._detailed)
             region = trace.worker_region or self._found[trace.job.job_id].region
-            if self._prices.factor(region).grid_zone not in self._prices.faults:
+            if self._regions.factor(region).grid_zone not in self._regions.faults:
                 periods.append((region, trace.minutes[0].start, max(ahead, trace.minutes[-1].end)))
-        self._prices.fetch(periods if fetch else ())
+        self._regions.fetch(periods if fetch else ())
         for trace in traces:
             self._found[trace.job.job_id].add(trace)
 

@@ -1,8 +1,8 @@
-"""The zone, PUE and grid intensity that apply to a region's workers."""
+"""The zone, PUE and grid intensity that apply to the workers in one of Google's regions."""
 
 from collections.abc import Callable, Iterable, Sequence
 
-from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from wattledger.config import Config
 from wattledger.grid.feed import Feed
@@ -14,15 +14,16 @@ _UNKNOWN_REGION = Region(WORLD.code, 1.1)
 _LONGEST_WAIT_SECONDS = 120
 
 
-class Price(Struct, frozen=True, gc=False):
-    grams_per_kwh: float
+class MinuteFactor(EmissionFactor, frozen=True):
+    """A region's emission factor at one moment, and where its intensity came from."""
+
     source: str
-    """A provider's name, or the factor's origin."""
+    """A provider's name, or else `origin`."""
     basis: str
     live: bool = False
 
 
-class Prices:
+class RegionFactors:
     def __init__(self, config: Config, feeds: Sequence[Feed], sleep: Callable[[float], None]) -> None:
         self._config, self._feeds, self._sleep = config, feeds, sleep
         self._regions = regions()
@@ -61,15 +62,18 @@ class Prices:
                 self._timelines[zone] = feed, timeline
                 self.faults[zone] = fault and f"{feed.provider.name}: {fault}"
 
-    def at(self, region: str, moment: float) -> Price:
+    def at(self, region: str, moment: float) -> MinuteFactor:
         default = self.factor(region)
+        basis = "unstated" if default.origin == "fixed" else "lifecycle"
+        factor = MinuteFactor(**asdict(default), source=default.origin, basis=basis)
         if found := self._timelines.get(default.grid_zone):
             feed, timeline = found
             if span := timeline.at(moment):
-                return Price(span.grams_per_kwh, feed.provider.name, feed.provider.basis, live=True)
-        return Price(
-            default.grams_per_kwh, default.origin, "unstated" if default.origin == "fixed" else "lifecycle"
-        )
+                source, basis = feed.provider.name, feed.provider.basis
+                return replace(
+                    factor, grams_per_kwh=span.grams_per_kwh, source=source, basis=basis, live=True
+                )
+        return factor
 
     def _wait(self, seconds: float) -> bool:
         """A minute is published at the first intensity that it gets, so a short wait is worth it."""

@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from wattledger import units
-from wattledger.collector.dataflow.footprint import MODEL_NAMES, Footprint
-from wattledger.collector.dataflow.usage import MINUTE_SECONDS
+from wattledger.dataflow.usage import MINUTE_SECONDS
+from wattledger.report.dataflow.footprint import MODEL_NAMES, Footprint
 
 LIST_HEADER = ("Job", "Job id", "Team", "Region", "Started", "Duration", "Energy", "CO2e", "Low to high")
 LIST_TEXT_COLUMNS = 5
 
 
-class Curve(NamedTuple):
+class ChartLine(NamedTuple):
     title: str
     values: list[float]
 
@@ -45,21 +45,21 @@ def headline(job: Footprint) -> list[tuple[str, str, str]]:
 
 
 def subtitle(job: Footprint) -> str:
-    team = f"team {job.name.team}" * (job.name.team != "none")
+    team = f"team {job.name.team}" if job.name.team != "none" else ""
     parts = (job.job.job_id, job.job.project, team, job.region, f"{MODEL_NAMES[job.model]} model")
     return " · ".join(filter(None, parts))
 
 
-def curves(job: Footprint, most: int) -> list[Curve]:
+def curves(job: Footprint, most: int) -> list[ChartLine]:
     """Workers, watts and intensity over the job, each as the means of at most `most` equal periods."""
     length = (job.end - job.start) // MINUTE_SECONDS
     count = min(most, length)
     workers, watts, grams, priced = ([0.0] * count for _ in range(4))
-    for minute, price in job.minutes:
+    for minute, factor in job.minutes:
         at = (minute.start - job.start) // MINUTE_SECONDS * count // length
         workers[at] += minute.workers
         watts[at] += minute.watts(job.model)
-        grams[at] += price.grams_per_kwh
+        grams[at] += factor.grams_per_kwh
         priced[at] += 1
     sizes = [-at * length // count - -(at + 1) * length // count for at in range(count)]
 
@@ -67,9 +67,9 @@ def curves(job: Footprint, most: int) -> list[Curve]:
         return [total / (size or 1) for total, size in zip(sums, counts, strict=True)]
 
     return [
-        Curve("Workers", means(workers, sizes)),
-        Curve("Power (W)", means(watts, sizes)),
-        Curve("Grid intensity (gCO2e/kWh)", means(grams, priced)),
+        ChartLine("Workers", means(workers, sizes)),
+        ChartLine("Power (W)", means(watts, sizes)),
+        ChartLine("Grid intensity (gCO2e/kWh)", means(grams, priced)),
     ]
 
 
@@ -80,7 +80,7 @@ def tick(value: float) -> str:
 def list_rows(jobs: Sequence[Footprint]) -> list[tuple[str, ...]]:
     return [
         (
-            job.name.job_name + " *" * bool(job.notes()),
+            f"{job.name.job_name} *" if job.notes() else job.name.job_name,
             job.job.job_id,
             job.name.team,
             job.region,
@@ -98,11 +98,10 @@ def list_total(jobs: Sequence[Footprint]) -> tuple[str, ...]:
 
 def list_notes(jobs: Sequence[Footprint]) -> list[str]:
     bases = sorted({basis for job in jobs for _, basis in job.sources})
-    return [
-        *(f"* {job.job.job_id}: {' '.join(job.notes())}" for job in jobs if job.notes()),
-        *[f"The total mixes {' and '.join(bases)} intensities, which are not comparable."] * (len(bases) > 1),
-        "Energy is before PUE, and carbon after it. Low and high are the two power models.",
-    ]
+    notes = [f"* {job.job.job_id}: {' '.join(job.notes())}" for job in jobs if job.notes()]
+    if len(bases) > 1:
+        notes.append(f"The total mixes {' and '.join(bases)} intensities, which are not comparable.")
+    return [*notes, "Energy is before PUE, and carbon after it. Low and high are the two power models."]
 
 
 def _totals(jobs: Sequence[Footprint]) -> tuple[str, str, str]:

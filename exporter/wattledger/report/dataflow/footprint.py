@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from typing import get_args
 
 from wattledger import units
-from wattledger.collector.dataflow.prices import Price, Prices
-from wattledger.collector.dataflow.usage import MINUTE_SECONDS, Minute, Tally, Trace
 from wattledger.config.dataflow import Model
+from wattledger.dataflow.usage import MINUTE_SECONDS, JobCoverage, Minute, Trace
+from wattledger.grid.regions import MinuteFactor, RegionFactors
 from wattledger.grid.yearly import WORLD
 from wattledger.records import JOULES_PER_KWH, EmissionFactor, JobName
 
@@ -29,14 +29,16 @@ def utc(moment: float) -> datetime:
 
 
 class Footprint:
-    def __init__(self, trace: Trace, name: JobName, model: Model, prices: Prices, detailed: bool) -> None:
+    def __init__(
+        self, trace: Trace, name: JobName, model: Model, regions: RegionFactors, detailed: bool
+    ) -> None:
         """`trace` is the first of those to `add`. Only if `detailed` are the minutes kept."""
         self.job, self.name, self.model = trace.job, name, model
         self.region = trace.job.region
         self.kwh_by_model: dict[Model, float] = dict.fromkeys(get_args(Model), 0.0)
         self.grams_by_model = self.kwh_by_model.copy()
-        self.minutes: list[tuple[Minute, Price]] = []
-        self.tally = Tally()
+        self.minutes: list[tuple[Minute, MinuteFactor]] = []
+        self.tally = JobCoverage()
         self.start = self.end = 0
         self.peak_workers = self.gpu_kwh = self._busy_vcpu_seconds = 0.0
         self.machines: set[str] = set()
@@ -46,34 +48,33 @@ class Footprint:
         self.origin = "Google's monitoring"
         self.more_notes: list[str] = []
         self._assumed_utilisation = self._unmetered_gpus = False
-        self._prices, self._detailed = prices, detailed
+        self._regions, self._detailed = regions, detailed
 
     def add(self, trace: Trace) -> None:
         self.region = trace.worker_region or self.region
         self.machines |= trace.machines
         self._assumed_utilisation |= trace.assumed_utilisation
         self._unmetered_gpus |= trace.unmetered_gpus
-        pue = self.factor.pue
         for minute in trace.minutes:
-            price = self._prices.at(self.region, minute.end - MINUTE_SECONDS / 2)
-            self.tally.add(minute, self.model, price.live)
+            factor = self._regions.at(self.region, minute.end - MINUTE_SECONDS / 2)
+            self.tally.add(minute, self.model, factor.live)
             if not minute.watts(self.model):
                 continue
             for model in self.kwh_by_model:
                 kwh = minute.watts(model) * KWH_PER_WATT_MINUTE
                 self.kwh_by_model[model] += kwh
-                self.grams_by_model[model] += kwh * pue * price.grams_per_kwh
+                self.grams_by_model[model] += factor.grams(kwh)
             self.start, self.end = self.start if self.sources else minute.start, minute.end
-            self.sources[price.source, price.basis] += 1
+            self.sources[factor.source, factor.basis] += 1
             self.peak_workers = max(self.peak_workers, minute.workers)
             self.gpu_kwh += minute.gpu_watts * KWH_PER_WATT_MINUTE
             self._busy_vcpu_seconds += minute.busy_vcpus * MINUTE_SECONDS
             if self._detailed:
-                self.minutes.append((minute, price))
+                self.minutes.append((minute, factor))
 
     @property
     def factor(self) -> EmissionFactor:
-        return self._prices.factor(self.region)
+        return self._regions.factor(self.region)
 
     @property
     def kwh(self) -> float:
@@ -99,9 +100,8 @@ class Footprint:
         """The method: a title and an explanation for each step."""
         other = next(model for model in MODEL_NAMES if model != self.model)
         factor, kwh = self.factor, self.kwh
-        gpus = f" That includes {units.kwh(self.gpu_kwh)} that the GPUs measured themselves." * bool(
-            self.gpu_kwh
-        )
+        gpu_kwh = units.kwh(self.gpu_kwh)
+        gpus = f" That includes {gpu_kwh} that the GPUs measured themselves." if self.gpu_kwh else ""
         return [
             (
                 "Count the machines",
@@ -135,7 +135,7 @@ class Footprint:
         """What a reader must know before trusting the figure."""
         tally, zone, coverage = self.tally, self.factor.grid_zone, self.tally.coverage
         bases = sorted({basis for _, basis in self.sources})
-        fault = self._prices.faults.get(zone)
+        fault = self._regions.faults.get(zone)
         notes = {
             f"Workers' own records were missing for {tally.fallback_ratio:.1%} of the vCPU time, so "
             "job-level figures stand in for them.": tally.fallback_ratio,
@@ -156,6 +156,6 @@ class Footprint:
             f"{_DEFAULTS.get(source, f'the {source} figure for that time')} (basis: {basis})": minutes
             for (source, basis), minutes in self.sources.most_common()
         }
-        return " and ".join(
-            text + f" for {minutes:,} min" * (len(words) > 1) for text, minutes in words.items()
-        )
+        if len(words) == 1:
+            return next(iter(words))
+        return " and ".join(f"{text} for {minutes:,} min" for text, minutes in words.items())

@@ -1,0 +1,1 @@
+"""`wattledger dataflow`: each job's footprint, with no ledger."""
