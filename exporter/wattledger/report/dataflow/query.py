@@ -8,7 +8,6 @@ from pathlib import Path
 
 from wattledger.config import Config
 from wattledger.config.dataflow import PROJECT_PATTERN
-from wattledger.dataflow.console_csv import read_trace
 from wattledger.dataflow.monitoring import Monitoring
 from wattledger.dataflow.names import Names
 from wattledger.dataflow.reader import DAY_SECONDS, RETENTION_SECONDS, find_period, read_traces
@@ -18,6 +17,7 @@ from wattledger.grid.providers import open_feeds
 from wattledger.grid.quota import Quotas
 from wattledger.grid.regions import RegionFactors
 from wattledger.host import Clock
+from wattledger.report.dataflow.console_csv import read_trace
 from wattledger.report.dataflow.footprint import Footprint, utc
 
 
