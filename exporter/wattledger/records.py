@@ -98,7 +98,7 @@ class GpuUse(Struct, frozen=True):
 
 
 class Reading(Struct, frozen=True, gc=False):
-    """A device's raw counter. Wraps, resets and jumps are for `accounting.growth` to judge."""
+    """A device's raw counter. Wraps, resets and jumps are for `accounting.deltas` to judge."""
 
     device: Device
     counter_uj: int

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wattledger.accounting.attribution import Span, apportion, attribute
-from wattledger.accounting.platform import Excess
+from wattledger.accounting.attribution import DeviceInterval, apportion, attribute
+from wattledger.accounting.platform import PlatformRemainder
 from wattledger.records import SLOTS, Device, GpuSlice, GpuUse, JobName, JobUse
 
 SOCKETS = [
@@ -17,12 +17,12 @@ def job(key, **use):
     return JobUse(key, JobName("slurm", key, key), **use)
 
 
-def span(device, watts, idle_watts=0, use=None):
-    return Span(device, round(watts * 1e6), 1, idle_watts, use)
+def interval(device, watts, idle_watts=0, use=None):
+    return DeviceInterval(device, round(watts * 1e6), 1, idle_watts, use)
 
 
-def joules(spans, jobs, owners=None, busy_us=QUIET):
-    rows = attribute(spans, jobs, owners or {}, busy_us).by_job
+def joules(intervals, jobs, owners=None, busy_us=QUIET):
+    rows = attribute(intervals, jobs, owners or {}, busy_us).by_job
     return {
         f"{key} {component} {share}": round(uj / 1e6, 4)
         for key, row in rows.items()
@@ -34,7 +34,7 @@ def joules(spans, jobs, owners=None, busy_us=QUIET):
 def test_active_cpu_energy_follows_cpu_time_and_idle_energy_follows_reserved_cores():
     jobs = [job("a", cpu_us=600, reserved_cpus=1), job("b", cpu_us=200)]
     assert joules(
-        [span(device, 90, 40) for device in SOCKETS], jobs, busy_us=dict.fromkeys(range(4), 250)
+        [interval(device, 90, 40) for device in SOCKETS], jobs, busy_us=dict.fromkeys(range(4), 250)
     ) == {
         "a cpu active": 60,
         "b cpu active": 20,
@@ -46,8 +46,8 @@ def test_active_cpu_energy_follows_cpu_time_and_idle_energy_follows_reserved_cor
 
 def test_a_pinned_job_pays_from_its_socket_and_a_free_one_from_the_other():
     jobs = [job("pinned", cpu_us=2000, cpus=frozenset({2, 3}), reserved_cpus=2), job("free", cpu_us=500)]
-    spans = [span(SOCKETS[0], 50, 40), span(SOCKETS[1], 245, 45)]
-    assert joules(spans, jobs, busy_us={0: 500, 1: 0, 2: 1000, 3: 1000}) == {
+    intervals = [interval(SOCKETS[0], 50, 40), interval(SOCKETS[1], 245, 45)]
+    assert joules(intervals, jobs, busy_us={0: 500, 1: 0, 2: 1000, 3: 1000}) == {
         "pinned cpu active": 200,
         "pinned cpu idle": 45,
         "free cpu active": 10,
@@ -56,12 +56,15 @@ def test_a_pinned_job_pays_from_its_socket_and_a_free_one_from_the_other():
 
 
 def test_idle_energy_never_exceeds_what_was_measured():
-    assert joules([span(SOCKETS[0], 25, 40)], []) == {"_idle cpu idle": 25}
+    assert joules([interval(SOCKETS[0], 25, 40)], []) == {"_idle cpu idle": 25}
 
 
 def test_each_gpu_is_split_among_its_own_users_and_an_unknown_pid_is_the_systems():
-    spans = [span(GPUS[0], 140, 60, GpuUse(0.8, {1: 60, 2: 20})), span(GPUS[1], 90, 60, GpuUse(0.1, {3: 10}))]
-    assert joules(spans, [job("a"), job("b")], {1: "a", 2: "b"}) == {
+    intervals = [
+        interval(GPUS[0], 140, 60, GpuUse(0.8, {1: 60, 2: 20})),
+        interval(GPUS[1], 90, 60, GpuUse(0.1, {3: 10})),
+    ]
+    assert joules(intervals, [job("a"), job("b")], {1: "a", 2: "b"}) == {
         "a gpu active": 60,
         "b gpu active": 20,
         "_system gpu active": 30,
@@ -70,22 +73,25 @@ def test_each_gpu_is_split_among_its_own_users_and_an_unknown_pid_is_the_systems
 
 
 def test_a_job_pays_the_idle_energy_of_gpus_that_it_holds_and_does_not_use():
-    spans = [span(gpu, 60, 60, GpuUse(0)) for gpu in GPUS]
-    assert joules(spans, [job("a", gpus=("nvidia0", "nvidia1"))]) == {"a gpu idle": 120}
+    intervals = [interval(gpu, 60, 60, GpuUse(0)) for gpu in GPUS]
+    assert joules(intervals, [job("a", gpus=("nvidia0", "nvidia1"))]) == {"a gpu idle": 120}
 
 
 def test_a_job_with_one_gpu_and_four_tasks_is_charged_once():
-    spans = [span(GPUS[0], 260, 60, GpuUse(1, dict.fromkeys(range(4), 25))), span(GPUS[1], 60, 60, GpuUse(0))]
-    charged = joules(spans, [job("a", gpus=("nvidia0",))], dict.fromkeys(range(4), "a"))
+    intervals = [
+        interval(GPUS[0], 260, 60, GpuUse(1, dict.fromkeys(range(4), 25))),
+        interval(GPUS[1], 60, 60, GpuUse(0)),
+    ]
+    charged = joules(intervals, [job("a", gpus=("nvidia0",))], dict.fromkeys(range(4), "a"))
     assert charged == {"a gpu active": 200, "a gpu idle": 60, "_idle gpu idle": 60}
 
 
 def test_time_sliced_holders_share_the_idle_energy_for_as_long_as_they_are_there():
-    spans = [span(GPUS[0], 40, 40, GpuUse(0))]
-    assert joules(spans, [job(key, gpus=("nvidia0",)) for key in "abcd"]) == {
+    intervals = [interval(GPUS[0], 40, 40, GpuUse(0))]
+    assert joules(intervals, [job(key, gpus=("nvidia0",)) for key in "abcd"]) == {
         f"{k} gpu idle": 10 for k in "abcd"
     }
-    assert joules(spans, [job("a", gpus=("nvidia0",), presence=0.25)]) == {
+    assert joules(intervals, [job("a", gpus=("nvidia0",), presence=0.25)]) == {
         "a gpu idle": 10,
         "_idle gpu idle": 30,
     }
@@ -96,15 +102,17 @@ def test_mig_slices_total_the_card_by_size():
     slices = tuple(GpuSlice(frozenset({f"MIG-{key}"}), size / 7, (ord(key),)) for key, size in sizes.items())
     jobs = [job(key, gpus=(f"MIG-{key}",)) for key in sizes]
     rows = attribute(
-        [span(GPUS[0], 52.7, 40, GpuUse(None, slices=slices))], jobs, {ord(k): k for k in sizes}, QUIET
+        [interval(GPUS[0], 52.7, 40, GpuUse(None, slices=slices))], jobs, {ord(k): k for k in sizes}, QUIET
     )
     assert sum(map(sum, rows.by_job.values())) == 52_700_000
     assert all(abs(sum(rows.by_job[key]) - 52_700_000 * size / 7) <= 2 for key, size in sizes.items())
 
 
 def test_the_rest_of_the_server_follows_the_components():
-    spans = Excess().net([span(GPUS[0], 400, 100, GpuUse(1, {1: 100})), span(PLATFORM, 600)])
-    assert joules(spans, [job("a")], {1: "a"}) == {
+    intervals = PlatformRemainder().net(
+        [interval(GPUS[0], 400, 100, GpuUse(1, {1: 100})), interval(PLATFORM, 600)]
+    )
+    assert joules(intervals, [job("a")], {1: "a"}) == {
         "a gpu active": 300,
         "a other active": 150,
         "_idle gpu idle": 100,
@@ -113,19 +121,27 @@ def test_the_rest_of_the_server_follows_the_components():
 
 
 def test_a_gpu_that_returns_from_an_outage_is_not_counted_twice_under_a_platform_meter():
-    excess, booked_uj = Excess(), 0
+    excess, booked_uj = PlatformRemainder(), 0
     for second in range(1, 5001):
-        gpu = [] if second < 1000 else [Span(GPUS[0], 400_000_000 * (n := 1 + 999 * (second == 1000)), n, 0)]
-        booked_uj += sum(part.energy_uj for part in excess.net([*gpu, span(PLATFORM, 600)]))
+        gpu = (
+            []
+            if second < 1000
+            else [DeviceInterval(GPUS[0], 400_000_000 * (n := 1 + 999 * (second == 1000)), n, 0)]
+        )
+        booked_uj += sum(part.energy_uj for part in excess.net([*gpu, interval(PLATFORM, 600)]))
     assert booked_uj == 600 * 5000 * 10**6
 
 
 def test_a_gpus_energy_from_before_the_platform_meter_counted_is_not_taken_from_it():
     """As after a restart, when the driver answers later than the BMC."""
-    excess, other_uj = Excess(), 0
+    excess, other_uj = PlatformRemainder(), 0
     for second in range(1, 101):
-        gpu = [] if second < 3 else [Span(GPUS[0], 400_000_000 * (n := 1 + 599 * (second == 3)), n, 0)]
-        other_uj += excess.net([*gpu, span(PLATFORM, 600)])[-1].energy_uj
+        gpu = (
+            []
+            if second < 3
+            else [DeviceInterval(GPUS[0], 400_000_000 * (n := 1 + 599 * (second == 3)), n, 0)]
+        )
+        other_uj += excess.net([*gpu, interval(PLATFORM, 600)])[-1].energy_uj
     assert other_uj == 200 * 100 * 10**6
 
 
@@ -160,8 +176,8 @@ USES = st.builds(
     st.lists(PIDS).map(tuple),
     st.lists(SLICES, max_size=3).map(tuple),
 )
-SPANS = st.builds(
-    Span,
+INTERVALS = st.builds(
+    DeviceInterval,
     st.sampled_from([*SOCKETS, *GPUS, PLATFORM]),
     st.integers(0, 10**13),
     st.floats(0, 60),
@@ -171,22 +187,27 @@ SPANS = st.builds(
 
 
 @given(
-    st.lists(SPANS, unique_by=lambda span: span.device),
+    st.lists(INTERVALS, unique_by=lambda interval: interval.device),
     st.lists(JOBS, unique_by=lambda job: job.key),
     st.dictionaries(PIDS, KEYS),
     st.fixed_dictionaries(dict.fromkeys(range(4), st.integers(0, 10**7))),
 )
-def test_jobs_add_up_to_devices_whatever_the_evidence(spans, jobs, owners, busy_us):
-    allocation = attribute(spans, jobs, owners, busy_us)
+def test_jobs_add_up_to_devices_whatever_the_evidence(intervals, jobs, owners, busy_us):
+    allocation = attribute(intervals, jobs, owners, busy_us)
     for column, (component, share) in enumerate(SLOTS):
         parts = [row[column] for row in allocation.by_job.values()]
-        mine = [span for span in spans if span.device.component == component]
-        idle_uj = sum(allocation.idle_uj[span.device] for span in mine)
+        mine = [interval for interval in intervals if interval.device.component == component]
+        idle_uj = sum(allocation.idle_uj[interval.device] for interval in mine)
         assert min(parts, default=0) >= 0
-        assert sum(parts) == (idle_uj if share == "idle" else sum(span.energy_uj for span in mine) - idle_uj)
+        assert sum(parts) == (
+            idle_uj if share == "idle" else sum(interval.energy_uj for interval in mine) - idle_uj
+        )
 
 
 def test_a_reserved_cards_holder_pays_for_a_process_that_was_gone_before_it_could_be_placed():
     use, holder = GpuUse(0.9, {7: 60, 8: 20}, pids=(8,)), job("a", gpus=("nvidia0",))
-    assert joules([span(GPUS[0], 80, use=use)], [holder]) == {"a gpu active": 60, "_system gpu active": 20}
-    assert joules([span(GPUS[0], 80, use=use)], []) == {"_system gpu active": 80}
+    assert joules([interval(GPUS[0], 80, use=use)], [holder]) == {
+        "a gpu active": 60,
+        "_system gpu active": 20,
+    }
+    assert joules([interval(GPUS[0], 80, use=use)], []) == {"_system gpu active": 80}

@@ -243,7 +243,7 @@ def test_a_window_may_outlast_many_wraps(machine):
     with monitor.window() as window:
         for _ in range(5):
             package.add_joules(70)
-            wait_for(lambda: monitor._odometer._totals[0] == package.true_uj, every=0.01)
+            wait_for(lambda: monitor._energy._totals[0] == package.true_uj, every=0.01)
     assert window.measurement.cpu_energy == 350
 
 
@@ -252,10 +252,10 @@ def test_a_card_with_no_counter_is_polled_between_the_ends(machine, nvml):
     monitor = Monitor(host=machine.host)
     with monitor.window() as window:
         for watts in (300, 100):
-            with monitor._odometer._lock:
+            with monitor._energy._lock:
                 machine.advance(1)
                 gpu.set_watts(watts)
-            wait_for(lambda: monitor._odometer._at == machine.clock.now(), every=0.01)
+            wait_for(lambda: monitor._energy._at == machine.clock.now(), every=0.01)
     assert window.measurement.gpu_energy == {0: 400}
 
 
@@ -349,7 +349,7 @@ if __name__ == "__main__":
     print(psutil.Process().children(), {"torch", "jax", "cupy"} & set(sys.modules), flush=True)
     for method in ("fork", "spawn"):
         child = multiprocessing.get_context(method).Process(target=work, args=(monitor,))
-        with monitor._odometer._lock:
+        with monitor._energy._lock:
             child.start()
         child.join()
     monitor.end_window("step")

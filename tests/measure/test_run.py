@@ -14,7 +14,7 @@ from tests.support.machine import drawing
 from tests.support.programs import free_port, missing, need, running, wait_for
 from tests.support.scrape import scrape
 from wattledger import runs
-from wattledger.measure.exporters import cut_to_fit, missed_gpu_work
+from wattledger.measure.run_client import cut_to_fit, missed_gpu_work
 from wattledger.records import EmissionFactor
 
 BURN = f"{sys.executable} -S -c 'import time\nwhile time.process_time() < 0.3: pass'"

@@ -209,7 +209,7 @@ def test_a_gpu_that_is_quiet_only_now_teaches_nothing_about_the_downtime(machine
     machine.advance(600)
     gpu.add_joules(600 * 300)
     with opened(machine) as node:
-        (card,) = (view for view in node.tick().devices if view.span.device.component == "gpu")
+        (card,) = (view for view in node.tick().devices if view.interval.device.component == "gpu")
     assert (card.baseline.method, card.idle_uj) == ("default", 600 * 56 * 10**6)
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from wattledger.accounting.marks import Marks
+from wattledger.accounting.checkpoints import Checkpoints
 from wattledger.config.meters import MetersConfig
 from wattledger.meters import open_meters
 
@@ -13,7 +13,7 @@ class Metering:
         self.meter = open_meters(machine.host, MetersConfig(**config))
         self.joules = Counter()
         self.readings = {}
-        self._marks = Marks()
+        self._checkpoints = Checkpoints()
         self._seen = set()
         self.meter.settle(30)
         self.tick(0)
@@ -23,13 +23,13 @@ class Metering:
         self.machine.advance(seconds, load)
         readings = self.meter.read()
         self.readings = {reading.device.name: reading for reading in readings}
-        steps = zip(self.readings, self._marks.advance(readings), strict=True)
-        grown = {name: step.energy_uj / 1e6 for name, step in steps if name in self._seen}
+        steps = zip(self.readings, self._checkpoints.advance(readings), strict=True)
+        joules = {name: step.energy_uj / 1e6 for name, step in steps if name in self._seen}
         self._seen.update(self.readings)
-        self.joules.update(grown)
+        self.joules.update(joules)
         if settle:
             self.meter.settle(30)
-        return grown
+        return joules
 
     @property
     def health(self):

@@ -15,7 +15,7 @@ K = TypeVar("K")
 
 
 class Unwatched(Struct, frozen=True):
-    """For a span that covers time in which nobody looked, and in which its present users may have begun."""
+    """For an interval that covers time in which no tick ran."""
 
     ages: Mapping[str, float]
     """In seconds, by job key."""
@@ -23,7 +23,7 @@ class Unwatched(Struct, frozen=True):
     """The most that a GPU draws."""
 
 
-class Span(Struct, frozen=True):
+class DeviceInterval(Struct, frozen=True):
     """What one device used since its last reading."""
 
     device: Device
@@ -52,7 +52,10 @@ def apportion(total: int, weights: Mapping[K, float]) -> Iterable[tuple[K, int]]
 
 
 def attribute(
-    spans: Sequence[Span], jobs: Sequence[JobUse], owners: Mapping[int, str], busy_us: Mapping[int, int]
+    intervals: Sequence[DeviceInterval],
+    jobs: Sequence[JobUse],
+    owners: Mapping[int, str],
+    busy_us: Mapping[int, int],
 ) -> Allocation:
     """`owners` gives the job key of each GPU process; `busy_us`, each logical CPU's work in the tick."""
     by_job: dict[str, list[int]] = defaultdict(lambda: [0] * len(SLOTS))
@@ -60,41 +63,45 @@ def attribute(
     holders = [job for job in jobs if job.gpus]
     sockets: dict[frozenset[int], Weights] = {}
 
-    for span in spans:
-        device = span.device
+    for interval in intervals:
+        device = interval.device
         if device.component == "other":
             continue
         if device.component == "gpu":
-            weights = gpu_weights(device, span.use, span.last_use, holders, owners)
+            weights = gpu_weights(device, interval.use, interval.last_use, holders, owners)
         elif (known := sockets.get(device.cpus)) is not None:
             weights = known
         else:
             weights = sockets[device.cpus] = cpu_weights(device.cpus, jobs, busy_us)
-        idle = idle_uj[device] = min(span.energy_uj, round(span.idle_watts * span.seconds * UJ_PER_JOULE))
-        if span.unwatched:
-            weights = _since_they_began(weights, span, span.unwatched, span.energy_uj - idle)
+        idle = idle_uj[device] = min(
+            interval.energy_uj, round(interval.idle_watts * interval.seconds * UJ_PER_JOULE)
+        )
+        if interval.unwatched:
+            weights = _since_they_began(weights, interval, interval.unwatched, interval.energy_uj - idle)
         for column, energy_uj, split in (
             (slot(device.component, "idle"), idle, weights.idle),
-            (slot(device.component, "active"), span.energy_uj - idle, weights.active),
+            (slot(device.component, "active"), interval.energy_uj - idle, weights.active),
         ):
             if energy_uj:
                 for key, part in apportion(energy_uj, split):
                     by_job[key][column] += part
 
-    for span in spans:
-        if span.device.component == "other":
-            idle_uj[span.device] = _share_other(span.energy_uj, by_job)
+    for interval in intervals:
+        if interval.device.component == "other":
+            idle_uj[interval.device] = _share_other(interval.energy_uj, by_job)
     return Allocation(dict(by_job), idle_uj)
 
 
-def _since_they_began(weights: Weights, span: Span, unwatched: Unwatched, active_uj: int) -> Weights:
+def _since_they_began(
+    weights: Weights, interval: DeviceInterval, unwatched: Unwatched, active_uj: int
+) -> Weights:
     """No job pays for more than it can have used. CPU time tells that by itself, but a GPU's use does not."""
-    ages = {key: age for key, age in unwatched.ages.items() if age < span.seconds}
-    idle = scaled(weights.idle, {key: age / span.seconds for key, age in ages.items()}, IDLE)
-    if span.device.component != "gpu" or not active_uj:
+    ages = {key: age for key, age in unwatched.ages.items() if age < interval.seconds}
+    idle = scaled(weights.idle, {key: age / interval.seconds for key, age in ages.items()}, IDLE)
+    if interval.device.component != "gpu" or not active_uj:
         return Weights(idle, weights.active)
-    part_per_second = max(0, unwatched.limit_watts - span.idle_watts) * UJ_PER_JOULE / active_uj
-    parts = {key: max(age * part_per_second, age / span.seconds) for key, age in ages.items()}
+    part_per_second = max(0, unwatched.limit_watts - interval.idle_watts) * UJ_PER_JOULE / active_uj
+    parts = {key: max(age * part_per_second, age / interval.seconds) for key, age in ages.items()}
     return Weights(idle, scaled(weights.active, parts, SYSTEM))
 
 

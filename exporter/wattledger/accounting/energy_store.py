@@ -33,7 +33,7 @@ OTHER = "_other"
 log = logging.getLogger("wattledger")
 
 
-class _Heading(Struct):
+class _EpochLabels(Struct):
     """The part of an account that seldom changes."""
 
     key: str
@@ -45,20 +45,20 @@ class _Heading(Struct):
     """On the clock that runs only while we are scraped."""
 
 
-class _Balance(Struct, array_like=True):
+class _EpochTotals(Struct, array_like=True):
     energy_uj: tuple[int, ...] = (0,) * len(SLOTS)
     period: tuple[float, float] = (math.inf, -math.inf)
     """Its first and latest use of energy."""
 
 
-class _Account(Struct):
+class _JobEpoch(Struct):
     epoch: str
-    heading: _Heading
-    balance: _Balance
+    heading: _EpochLabels
+    balance: _EpochTotals
 
 
-class _Cover(Struct):
-    """Everything but the accounts."""
+class _StoreMetadata(Struct):
+    """Everything but the epochs."""
 
     machine: dict[str, str]
     devices: tuple[DeviceEnergy, ...] = ()
@@ -77,13 +77,13 @@ class EnergyStore:
         self._store = Store(path)
         self._max_jobs = max_jobs
         self._clock = clock
-        self._cover = _Cover(machine)
-        self._accounts: dict[str, _Account] = {}
+        self._metadata = _StoreMetadata(machine)
+        self._epochs: dict[str, _JobEpoch] = {}
         self._changes: dict[str, object] = {}
         self._folded: dict[str, str] = {}
         self._folds: dict[str, float] = {}
         """When each `_other` last had a job, on the clock that runs only while we are scraped."""
-        self.marks: bytes | None = None
+        self.checkpoints: bytes | None = None
         """The caller's JSON from the last commit before the books were opened: how far it had read."""
         self.health = Health("books", "up", f"kept in {path}")
         try:
@@ -91,16 +91,16 @@ class EnergyStore:
         except BaseException:
             self._store.close()
             raise
-        self._cover.machine = machine
-        self._open = {a.heading.key: a for a in self._accounts.values() if a.heading.ended is None}
-        self._devices = {line.counter: line for line in self._cover.devices}
+        self._metadata.machine = machine
+        self._open = {a.heading.key: a for a in self._epochs.values() if a.heading.ended is None}
+        self._devices = {line.counter: line for line in self._metadata.devices}
         self.snapshot = self._snapshot()
 
-    def post_device(self, counter: DeviceKey, energy_uj: int, idle_uj: int) -> None:
+    def add_device_energy(self, counter: DeviceKey, energy_uj: int, idle_uj: int) -> None:
         line = self._devices.get(counter) or DeviceEnergy(counter, 0, 0)
         self._devices[counter] = DeviceEnergy(counter, line.energy_uj + energy_uj, line.idle_uj + idle_uj)
 
-    def post(
+    def add_job_energy(
         self,
         key: str,
         name: JobName,
@@ -114,23 +114,23 @@ class EnergyStore:
         if account and (account.heading.place != place or (named and account.heading.name != name)):
             account = self._relabel(account, name, place, named)
         elif account and named and not account.heading.published:
-            self._amend(account).published = True
+            self._edit_labels(account).published = True
         if not any(energy_uj):
             return
-        account = account or self._account_for(key, name, place, named)
+        account = account or self._open_epoch(key, name, place, named)
         balance = account.balance
         balance.energy_uj = tuple(map(add, balance.energy_uj, energy_uj))
         first, last = balance.period
         balance.period = min(first, period[0]), max(last, period[1])
         self._changes[f"balance/{account.epoch}"] = balance
 
-    def post_gap(self, reason: str, seconds: float) -> None:
-        self._cover.gap_seconds[reason] = self._cover.gap_seconds.get(reason, 0) + seconds
+    def add_gap(self, reason: str, seconds: float) -> None:
+        self._metadata.gap_seconds[reason] = self._metadata.gap_seconds.get(reason, 0) + seconds
 
     def shift_times(self, seconds: float) -> None:
         """Follow a step of the wall clock, so that every stored time stays on the clock now in force."""
-        for account in self._accounts.values():
-            self._amend(account).opened += seconds
+        for account in self._epochs.values():
+            self._edit_labels(account).opened += seconds
             first, last = account.balance.period
             account.balance.period = first + seconds, last + seconds
             self._changes[f"balance/{account.epoch}"] = account.balance
@@ -146,15 +146,15 @@ class EnergyStore:
         """
         now = self._clock.unix()
         if self.health.state == "up":  # or scrapers saw an old snapshot, without the jobs that ended since
-            self._cover.scraped_seconds += scraped_seconds
+            self._metadata.scraped_seconds += scraped_seconds
         if self._folded:
             self._folded = {key: into for key, into in self._folded.items() if key in live}
             self._changes["folded"] = self._folded or None
         # A fold outlasts a lull, or each brief job would open another epoch, without bound.
-        scraped = self._cover.scraped_seconds
+        scraped = self._metadata.scraped_seconds
         self._folds = {key: used for key, used in self._folds.items() if scraped - used < HOLD_SECONDS}
         self._folds |= dict.fromkeys(self._folded.values(), scraped)
-        for account in list(self._accounts.values()):
+        for account in list(self._epochs.values()):
             heading = account.heading
             if heading.ended is not None:
                 if scraped - heading.ended >= HOLD_SECONDS:
@@ -162,10 +162,10 @@ class EnergyStore:
             elif heading.key not in live and heading.key not in self._folds:
                 self._finish(account)
             elif not heading.published and (last or abs(now - heading.opened) >= NAME_WAIT_SECONDS):
-                self._amend(account).published = True
-        self._cover.devices = tuple(self._devices.values())
-        self._cover.saved = now
-        self._changes |= {"cover": self._cover, "marks": marks}
+                self._edit_labels(account).published = True
+        self._metadata.devices = tuple(self._devices.values())
+        self._metadata.saved = now
+        self._changes |= {"cover": self._metadata, "marks": marks}
         if self._save():
             self.snapshot = self._snapshot()
         return self.snapshot
@@ -173,47 +173,47 @@ class EnergyStore:
     def close(self) -> None:
         self._store.close()
 
-    def _account_for(self, key: str, name: JobName, place: Place, named: bool) -> _Account:
-        full = len(self._accounts) >= self._max_jobs and name.scheduler != "node"
+    def _open_epoch(self, key: str, name: JobName, place: Place, named: bool) -> _JobEpoch:
+        full = len(self._epochs) >= self._max_jobs and name.scheduler != "node"
         if full or key in self._folded:
             # A job stays folded for life: part of its energy under its own name would pass for the whole.
             for team in (name.team, UNKNOWN):
                 into = f"{place.node}/{OTHER}/{team}"
-                if into in self._open or len(self._accounts) < self._max_jobs + MAX_FOLDED_TEAMS:
+                if into in self._open or len(self._epochs) < self._max_jobs + MAX_FOLDED_TEAMS:
                     break
-            self._folded[key], self._folds[into] = into, self._cover.scraped_seconds
+            self._folded[key], self._folds[into] = into, self._metadata.scraped_seconds
             fold = self._open.get(into)
             if fold and fold.heading.place == place:
                 return fold
             if fold:
                 self._finish(fold)
             key, name, named = into, JobName(name.scheduler, into, OTHER, team), True
-        heading = _Heading(key, name, place, self._clock.unix(), named)
-        account = _Account(os.urandom(8).hex(), heading, _Balance())
-        self._accounts[account.epoch] = self._open[key] = account
-        self._amend(account)
+        heading = _EpochLabels(key, name, place, self._clock.unix(), named)
+        account = _JobEpoch(os.urandom(8).hex(), heading, _EpochTotals())
+        self._epochs[account.epoch] = self._open[key] = account
+        self._edit_labels(account)
         return account
 
-    def _relabel(self, account: _Account, name: JobName, place: Place, named: bool) -> _Account | None:
+    def _relabel(self, account: _JobEpoch, name: JobName, place: Place, named: bool) -> _JobEpoch | None:
         if account.heading.published:
             self._finish(account)
             return None
-        heading = self._amend(account)
+        heading = self._edit_labels(account)
         heading.name, heading.place, heading.published = name, place, named
         return account
 
-    def _amend(self, account: _Account) -> _Heading:
+    def _edit_labels(self, account: _JobEpoch) -> _EpochLabels:
         self._changes[f"heading/{account.epoch}"] = account.heading
         return account.heading
 
-    def _finish(self, account: _Account) -> None:
-        heading = self._amend(account)
-        heading.published, heading.ended = True, self._cover.scraped_seconds
+    def _finish(self, account: _JobEpoch) -> None:
+        heading = self._edit_labels(account)
+        heading.published, heading.ended = True, self._metadata.scraped_seconds
         del self._open[heading.key]
 
-    def _retire(self, account: _Account) -> None:
-        _add_by_component(self._cover.retired_uj, account.balance.energy_uj)
-        del self._accounts[account.epoch]
+    def _retire(self, account: _JobEpoch) -> None:
+        _add_by_component(self._metadata.retired_uj, account.balance.energy_uj)
+        del self._epochs[account.epoch]
         self._changes |= {f"heading/{account.epoch}": None, f"balance/{account.epoch}": None}
 
     def _snapshot(self) -> Snapshot:
@@ -227,23 +227,23 @@ class EnergyStore:
                 *account.balance.period,
                 account.heading.ended is not None,
             )
-            for account in self._accounts.values()
+            for account in self._epochs.values()
             if account.heading.published
         )
-        return Snapshot(self._cover.devices, lines, dict(self._cover.gap_seconds), self._cover.saved)
+        return Snapshot(self._metadata.devices, lines, dict(self._metadata.gap_seconds), self._metadata.saved)
 
     def _save(self) -> bool:
         try:
             try:
-                self._store.save(self._changes, self._cover)
+                self._store.save(self._changes, self._metadata)
             except DamagedError as error:
                 # Memory holds everything, so nothing is lost.
-                for account in self._accounts.values():
+                for account in self._epochs.values():
                     self._changes[f"balance/{account.epoch}"] = account.balance
-                    self._amend(account)
+                    self._edit_labels(account)
                 log.error("%s is damaged (%s); writing it anew", self._store.path, error)
                 self._store.set_aside()
-                self._store.save(self._changes, self._cover)
+                self._store.save(self._changes, self._metadata)
         except (OSError, DamagedError) as error:
             remedy = "Free some space or mend the disk. Counters stand still until then, and catch up after."
             self.health = Health("books", "down", f"cannot write {self._store.path}: {error}", remedy)
@@ -257,7 +257,7 @@ class EnergyStore:
             rows = self._store.load()
             if not rows:
                 return
-            cover, accounts = _decode(rows)
+            cover, epochs = _decode(rows)
             folded = msgspec.json.decode(rows.get("folded", b"{}"), type=dict[str, str])
         except (DamagedError, msgspec.DecodeError, KeyError) as error:
             kept = self._store.set_aside()
@@ -267,43 +267,43 @@ class EnergyStore:
             self._salvage()
             return
         if self._is_ours(cover):
-            self._cover, self._accounts, self.marks = cover, accounts, rows.get("marks")
+            self._metadata, self._epochs, self.checkpoints = cover, epochs, rows.get("marks")
             self._folded = folded
         else:
             kept = self._store.set_aside()
             log.warning("%s is from another machine or node name; kept as %s", self._store.path, kept)
 
-    def _is_ours(self, cover: _Cover) -> bool:
-        return all(cover.machine.get(fact, value) == value for fact, value in self._cover.machine.items())
+    def _is_ours(self, cover: _StoreMetadata) -> bool:
+        return all(cover.machine.get(fact, value) == value for fact, value in self._metadata.machine.items())
 
     def _salvage(self) -> None:
         """Device counters have no epoch, so they go on from the copy beside the database."""
         try:
-            cover = msgspec.json.decode(self._store.note, type=_Cover)
+            cover = msgspec.json.decode(self._store.note, type=_StoreMetadata)
         except msgspec.DecodeError:
-            self.post_gap("lost_state", 1)  # for how long is not known
+            self.add_gap("lost_state", 1)  # for how long is not known
             return
         if self._is_ours(cover):
             cover.retired_uj = _device_totals(cover.devices)
-            self._cover = cover
-            self.post_gap("lost_state", max(1, self._clock.unix() - cover.saved))
+            self._metadata = cover
+            self.add_gap("lost_state", max(1, self._clock.unix() - cover.saved))
 
 
-def _decode(rows: Mapping[str, bytes]) -> tuple[_Cover, dict[str, _Account]]:
+def _decode(rows: Mapping[str, bytes]) -> tuple[_StoreMetadata, dict[str, _JobEpoch]]:
     decode = msgspec.json.decode
-    cover = decode(rows["cover"], type=_Cover)
-    accounts = {}
+    cover = decode(rows["cover"], type=_StoreMetadata)
+    epochs = {}
     job_totals = dict(cover.retired_uj)
     for name, value in rows.items():
         kind, _, epoch = name.partition("/")
         if kind == "heading":
-            balance = decode(rows[f"balance/{epoch}"], type=_Balance)
-            accounts[epoch] = _Account(epoch, decode(value, type=_Heading), balance)
+            balance = decode(rows[f"balance/{epoch}"], type=_EpochTotals)
+            epochs[epoch] = _JobEpoch(epoch, decode(value, type=_EpochLabels), balance)
             _add_by_component(job_totals, balance.energy_uj)
     # SQLite has no checksums, but a changed digit unbalances the books.
     if job_totals != _device_totals(cover.devices):
         raise DamagedError("jobs and devices do not balance")
-    return cover, accounts
+    return cover, epochs
 
 
 def _add_by_component(totals: dict[str, int], energy_uj: Sequence[int]) -> None:

@@ -54,7 +54,7 @@ def write_calibration(state_dir: Path, watts: Mapping[str, float]) -> None:
         raise UserError(f"cannot save to {state_dir}: {error.strerror}. Set --state-dir.") from None
 
 
-class _Window(Struct):
+class _LearningWindow(Struct):
     energy_uj: int = 0
     seconds: float = 0.0
     quiet_seconds: float = 0.0
@@ -71,7 +71,7 @@ class Baselines:
         self.calibrated = calibrated or {}
         self.learned = dict(learned or {})
         """The mean power of each device's latest quiet windows."""
-        self._windows: dict[str, _Window] = {}
+        self._windows: dict[str, _LearningWindow] = {}
 
     def of(self, device: Device) -> Baseline:
         if (watts := self._configured.get(device.component)) is not None:
@@ -87,7 +87,7 @@ class Baselines:
     def observe(self, device: Device, energy_uj: int, seconds: float, quiet: bool) -> None:
         if not device.has_measured_idle:
             return
-        window = self._windows.setdefault(device.name, _Window())
+        window = self._windows.setdefault(device.name, _LearningWindow())
         window.energy_uj += energy_uj
         window.seconds += seconds
         window.quiet_seconds += seconds * quiet

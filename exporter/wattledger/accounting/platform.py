@@ -2,13 +2,13 @@
 
 from msgspec import structs
 
-from wattledger.accounting.attribution import Span
+from wattledger.accounting.attribution import DeviceInterval
 
 # A BMC lags by seconds. A debt older than this is a meter that reads low, and must not eat later energy.
 _LAG_SECONDS = 120.0
 
 
-class Excess:
+class PlatformRemainder:
     """A slow, averaging meter trails the components when load rises and leads them when it falls.
 
     So a shortfall is carried as a debt and paid from later ticks: no tick is negative, and the sum is right.
@@ -18,23 +18,23 @@ class Excess:
         self.debt_uj = debt_uj
         self._counted_seconds = 0.0
 
-    def net(self, spans: list[Span]) -> list[Span]:
-        """The same spans, with the platform's reduced to its excess."""
-        parts = [span for span in spans if not span.device.whole_server]
-        platform = next((span for span in spans if span.device.whole_server), None)
+    def net(self, intervals: list[DeviceInterval]) -> list[DeviceInterval]:
+        """The same intervals, with the platform's reduced to its excess."""
+        parts = [interval for interval in intervals if not interval.device.whole_server]
+        platform = next((interval for interval in intervals if interval.device.whole_server), None)
         if platform is None:
             self._counted_seconds = 0.0
-            return spans
+            return intervals
         self._counted_seconds += platform.seconds
-        uj_per_second = sum(span.energy_uj / span.seconds for span in parts if span.seconds)
+        uj_per_second = sum(interval.energy_uj / interval.seconds for interval in parts if interval.seconds)
         excess_uj = platform.energy_uj - self.debt_uj
         late_uj = 0
-        for span in parts:
-            if span.seconds > 2 * platform.seconds:
+        for interval in parts:
+            if interval.seconds > 2 * platform.seconds:
                 # Back from an outage. What the platform counted of that time was booked as excess.
-                late_uj += round(span.energy_uj * min(1, self._counted_seconds / span.seconds))
+                late_uj += round(interval.energy_uj * min(1, self._counted_seconds / interval.seconds))
             else:
-                excess_uj -= span.energy_uj
+                excess_uj -= interval.energy_uj
         excess_uj -= late_uj
         limit_uj = max(self.debt_uj, round(uj_per_second * _LAG_SECONDS)) + late_uj
         self.debt_uj = min(max(0, -excess_uj), limit_uj)

@@ -13,14 +13,14 @@ from wattledger.errors import UserError
 from wattledger.state_lock import lock
 
 SCHEMA_VERSION = 1
-_SEAL_BYTES = 1 << 20
+_MAX_LOCK_FILE_BYTES = 1 << 20
 
 
 class DamagedError(Exception):
     pass
 
 
-class _Seal(Struct):
+class _LastCommit(Struct):
     sequence: int = 0
     note: msgspec.Raw = msgspec.Raw(b"null")
 
@@ -37,11 +37,11 @@ class Store:
         self._db: sqlite3.Connection | None = None
         self._lock = lock(path.with_suffix(".lock"))
         try:
-            seal = msgspec.json.decode(os.pread(self._lock, _SEAL_BYTES, 0), type=_Seal)
+            last_commit = msgspec.json.decode(os.pread(self._lock, _MAX_LOCK_FILE_BYTES, 0), type=_LastCommit)
         except msgspec.DecodeError:
-            seal = _Seal()
-        self._sequence = seal.sequence
-        self.note = bytes(seal.note)
+            last_commit = _LastCommit()
+        self._sequence = last_commit.sequence
+        self.note = bytes(last_commit.note)
         """What the last `save` noted, as JSON."""
 
     def load(self) -> dict[str, bytes]:
@@ -76,9 +76,9 @@ class Store:
                 db.executemany("DELETE FROM entries WHERE name = ?", gone)
         except sqlite3.DatabaseError as error:
             raise (OSError if _is_environment(error) else DamagedError)(str(error)) from None
-        seal = encode(_Seal(self._sequence, msgspec.Raw(encode(note))))
-        # Padded, not truncated: two steps would leave a moment with a broken seal.
-        os.pwrite(self._lock, seal.ljust(os.fstat(self._lock).st_size), 0)
+        last_commit = encode(_LastCommit(self._sequence, msgspec.Raw(encode(note))))
+        # Padded, not truncated: two steps would leave a moment with a broken last_commit.
+        os.pwrite(self._lock, last_commit.ljust(os.fstat(self._lock).st_size), 0)
 
     def set_aside(self) -> Path:
         """Keep the file for inspection under another name, and start an empty one."""

@@ -88,7 +88,7 @@ def _take_in_dataflow(connection: Connection, context: Context, coverage: Covera
     if not (path := context.state_dir / "dataflow.db").exists():
         return None
     with closing(EnergyStore(path, {}, context.config.max_jobs, context.clock)) as books:
-        stored, snapshot = books.marks or b"{}", books.snapshot
+        stored, snapshot = books.checkpoints or b"{}", books.snapshot
     polled = msgspec.json.decode(stored, type=PollState)
     if not polled.read_through:
         return None

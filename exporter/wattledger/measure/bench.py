@@ -26,10 +26,10 @@ from wattledger.errors import UserError
 from wattledger.grid import site_factor
 from wattledger.host import Host
 from wattledger.measure.archive import Archive
+from wattledger.measure.builder import MeasurementBuilder
+from wattledger.measure.cumulative import CumulativeEnergy, config_from
 from wattledger.measure.frameworks import synchronise
-from wattledger.measure.layout import Layout
 from wattledger.measure.measurement import Measurement
-from wattledger.measure.odometer import Odometer, config_from
 from wattledger.measure.results import Iteration, Result, by_component, compare
 from wattledger.meters.direct import DirectMeters
 
@@ -37,7 +37,7 @@ T = TypeVar("T")
 VERSUS = "--vs"
 
 
-class Plan(Struct, frozen=True):
+class BenchPlan(Struct, frozen=True):
     idle_time: float
     preheat: int
     max_iters: int | None
@@ -71,12 +71,14 @@ def bench(
     A number that `work` returns is its count of tokens; otherwise `tokens` is.
     Preheating repeats the first item.
     """
-    plan = Plan(idle_time, preheat, max_iters, tokens, Path(out) if out else None)
+    plan = BenchPlan(idle_time, preheat, max_iters, tokens, Path(out) if out else None)
     name = name or getattr(work, "__name__", repr(work))
-    return _Session(plan, config_from(config_file), host).run([(name, work)], data, is_command=False)[0]
+    return _BenchSession(plan, config_from(config_file), host).run([(name, work)], data, is_command=False)[0]
 
 
-def bench_commands(words: Sequence[str], plan: Plan, show_output: bool, config: Config, host: Host) -> None:
+def bench_commands(
+    words: Sequence[str], plan: BenchPlan, show_output: bool, config: Config, host: Host
+) -> None:
     commands: list[list[str]] = [[]]
     for word in words:
         if word == VERSUS:
@@ -90,7 +92,7 @@ def bench_commands(words: Sequence[str], plan: Plan, show_output: bool, config: 
             hint = f". Give its words unquoted, and put {VERSUS} between commands" * (" " in command[0])
             raise UserError(f"cannot run {command[0]!r}: no such program{hint}")
     works = [(shlex.join(command), partial(_run_command, command, show_output)) for command in commands]
-    first, *others = _Session(plan, config, host).run(
+    first, *others = _BenchSession(plan, config, host).run(
         works, repeat(None, plan.max_iters or 1), is_command=True
     )
     for other in others:
@@ -110,16 +112,18 @@ def _run_command(command: list[str], show_output: bool, _: None) -> None:
             raise UserError(f"{shlex.join(command)} failed with exit code {code}\n{last_words}".strip())
 
 
-class _Session:
-    def __init__(self, plan: Plan, config: Config, host: Host) -> None:
+class _BenchSession:
+    def __init__(self, plan: BenchPlan, config: Config, host: Host) -> None:
         self._plan = plan
         self._archive = Archive(plan.out) if plan.out else None
         meters = DirectMeters(host, config.meters)
         if not (counters := meters.choose()):
             raise UserError(f"no meter can be read.{meters.causes()}")
-        self._odometer = Odometer(host.clock, meters, counters)
+        self._energy = CumulativeEnergy(host.clock, meters, counters)
         cards = [counter for counter in counters if counter in meters.gpus]
-        self._layout = Layout(counters, dict(enumerate(cards)), site_factor(config), approximate=False)
+        self._builder = MeasurementBuilder(
+            counters, dict(enumerate(cards)), site_factor(config), approximate=False
+        )
 
     def run(
         self, works: Sequence[tuple[str, Callable[[T], object]]], data: Iterable[T], is_command: bool
@@ -156,14 +160,14 @@ class _Session:
         return results
 
     def _measure(self, work: Callable[[], Any]) -> tuple[Measurement, Any]:
-        synchronise(self._layout.gpus)
-        start = self._odometer.mark(1)
+        synchronise(self._builder.gpus)
+        start = self._energy.mark(1)
         try:
             value = work()
-            synchronise(self._layout.gpus)
+            synchronise(self._builder.gpus)
         finally:
-            end = self._odometer.mark(-1)
-        return self._layout.measure(start, end), value
+            end = self._energy.mark(-1)
+        return self._builder.measure(start, end), value
 
     def _idle_watts(self) -> dict[str, float]:
         if not self._plan.idle_time:
@@ -180,7 +184,7 @@ class _Session:
                 "started": datetime.now(UTC).isoformat(timespec="seconds"),
                 **asdict(self._plan),
                 **{f"idle_{component}_watts": watts for component, watts in result.idle_watts.items()},
-                **{counter.device.name: counter.device.description for counter in self._odometer.counters},
+                **{counter.device.name: counter.device.description for counter in self._energy.counters},
             }
             self._archive.begin(result, settings)
         return result

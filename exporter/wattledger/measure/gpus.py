@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from wattledger.measure import cuda
 from wattledger.meters.amdgpu import AmdGpu
-from wattledger.meters.base import Counter
+from wattledger.meters.base import EnergyCounter
 from wattledger.meters.nvml import NvidiaGpu
 
-Order = Sequence[Counter | None]
+Order = Sequence[EnergyCounter | None]
 """By index. None is a GPU with no meter of its own, such as one inside the CPU."""
 
 
-def visible(gpus: list[Counter]) -> Order:
+def visible(gpus: list[EnergyCounter]) -> Order:
     """In PCI order, which is the framework's unless `order_is_unsure`."""
     if nvidia := [gpu for gpu in gpus if not isinstance(gpu, AmdGpu)]:
         return _select(nvidia, os.environ.get("CUDA_VISIBLE_DEVICES"))
@@ -27,13 +27,13 @@ def visible(gpus: list[Counter]) -> Order:
     return _select(order, os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES")))
 
 
-def order_is_unsure(gpus: list[Counter]) -> bool:
+def order_is_unsure(gpus: list[EnergyCounter]) -> bool:
     """Among different models CUDA puts the fastest first, by a rule that only it knows."""
     models = {gpu.model for gpu in gpus if isinstance(gpu, NvidiaGpu)}
     return len(models) > 1 and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
 
 
-def cudas_order(gpus: list[Counter]) -> Order | None:
+def cudas_order(gpus: list[EnergyCounter]) -> Order | None:
     uuids = cuda.uuids()
     return None if uuids is None else [_named(gpus, uuid) for uuid in uuids]
 
@@ -42,7 +42,7 @@ def _select(gpus: Order, setting: str | None) -> Order:
     """As CUDA reads it: up to the first entry that is invalid, and nothing if one is repeated."""
     if setting is None:
         return gpus
-    chosen: dict[int | str, Counter | None] = {}
+    chosen: dict[int | str, EnergyCounter | None] = {}
     for entry in map(str.strip, setting.split(",")):
         number = re.match(r"\+?[0-9]{1,9}", entry)
         key = int(number[0]) if number else entry
@@ -57,13 +57,13 @@ def _select(gpus: Order, setting: str | None) -> Order:
     return list(chosen.values())
 
 
-def _named(gpus: Order, entry: str) -> Counter | None:
+def _named(gpus: Order, entry: str) -> EnergyCounter | None:
     """By a unique start of its UUID, or of one of its MIG slices'."""
     start = entry.removeprefix("MIG-").partition("/")[0] if entry.startswith("MIG-GPU-") else entry
     if not start.startswith(("GPU-", "MIG-")):
         return None
 
-    def names(gpu: Counter) -> list[str]:
+    def names(gpu: EnergyCounter) -> list[str]:
         use = gpu.use() if start.startswith("MIG-") else None
         return [alias for part in use.slices for alias in part.aliases] if use else [gpu.device.name]
 

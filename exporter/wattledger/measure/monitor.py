@@ -16,12 +16,12 @@ from wattledger.errors import UserError
 from wattledger.grid import site_factor
 from wattledger.host import Host
 from wattledger.measure import gpus
+from wattledger.measure.builder import MeasurementBuilder
 from wattledger.measure.csv_file import CsvFile
+from wattledger.measure.cumulative import CumulativeEnergy, Mark, config_from
 from wattledger.measure.frameworks import synchronise
-from wattledger.measure.layout import Layout
 from wattledger.measure.measurement import Measurement
-from wattledger.measure.odometer import Mark, Odometer, config_from
-from wattledger.meters.base import Counter
+from wattledger.meters.base import EnergyCounter
 from wattledger.meters.direct import DirectMeters
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -68,25 +68,25 @@ class Monitor:
             self._unsure = self._wanted != [] and bool(order) and gpus.order_is_unsure(meters.gpus)
             cards = meters.gpus if self._unsure else self._by_index(order).values()
             counters = meters.choose(lambda counter: counter in cards or counter not in meters.gpus)
-            self._odometer = Odometer(host.clock, meters, counters)
+            self._energy = CumulativeEnergy(host.clock, meters, counters)
         except BaseException:
             meters.close()
             raise
         self._lay_out = partial(
-            Layout, counters, factor=site_factor(config), approximate=approx_instant_energy
+            MeasurementBuilder, counters, factor=site_factor(config), approximate=approx_instant_energy
         )
         self._adopt(order)
 
     @property
     def gpu_indices(self) -> list[int]:
-        return list(self._layout.gpus)
+        return list(self._builder.gpus)
 
     def begin_window(self, key: str, sync_cuda: bool = True) -> None:
         # By process, since a forked child has a copy of its parent's windows.
         place = os.getpid(), key
         start = self._begin(sync_cuda)
         if self._windows.setdefault(place, start) is not start:
-            self._odometer.mark(-1)
+            self._energy.mark(-1)
             raise ValueError(f"window {key!r} is already open")
 
     def end_window(self, key: str, sync_cuda: bool = True, cancel: bool = False) -> Measurement:
@@ -106,9 +106,9 @@ class Monitor:
         """A spawned process opens the meters for itself."""
         return self._again, ()
 
-    def _by_index(self, order: gpus.Order) -> dict[int, Counter]:
+    def _by_index(self, order: gpus.Order) -> dict[int, EnergyCounter]:
         """A card that has several indices, by its dies or its slices, is counted under the first."""
-        indices: dict[Counter, int] = {}
+        indices: dict[EnergyCounter, int] = {}
         for index in range(len(order)) if self._wanted is None else self._wanted:
             if index not in range(len(order)):
                 raise ValueError(
@@ -120,27 +120,25 @@ class Monitor:
 
     def _adopt(self, order: gpus.Order) -> None:
         cards = self._by_index(order).items()
-        self._layout = self._lay_out(
-            {index: card for index, card in cards if card in self._odometer.counters}
-        )
+        self._builder = self._lay_out({index: card for index, card in cards if card in self._energy.counters})
 
     def _synchronise(self, sync_cuda: bool) -> None:
         if self._unsure and (order := gpus.cudas_order(self._meters.gpus)) is not None:
             self._adopt(order)
             self._unsure = False
         if sync_cuda:
-            synchronise(self._layout.gpus)
+            synchronise(self._builder.gpus)
 
     def _begin(self, sync_cuda: bool) -> Mark:
         self._synchronise(sync_cuda)
-        return self._odometer.mark(1)
+        return self._energy.mark(1)
 
     def _end(self, key: str, start: Mark, sync_cuda: bool, cancel: bool) -> Measurement:
         try:
             self._synchronise(sync_cuda and not cancel)
         finally:
-            end = self._odometer.mark(-1)
-        result = self._layout.measure(start, start if cancel else end)
+            end = self._energy.mark(-1)
+        result = self._builder.measure(start, start if cancel else end)
         if result.incomplete:
             failed = ", ".join(result.incomplete)
             warnings.warn(f"a meter failed or was reset, so energy is missing: {failed}", RuntimeWarning, 3)

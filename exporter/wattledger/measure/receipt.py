@@ -10,7 +10,7 @@ from wattledger.runs import Figures
 from wattledger.tables import printable
 
 
-class Energy(Struct):
+class ReceiptEnergy(Struct):
     joules: float
     above_idle_joules: float
     measured_joules: float
@@ -28,8 +28,8 @@ class Receipt(Struct):
     cpu_seconds: float
     source: Literal["exporter", "local"]
     registered: bool
-    command: Energy
-    machine: Energy
+    command: ReceiptEnergy
+    machine: ReceiptEnergy
     methods: dict[str, str]
     factor: EmissionFactor = field(name="tariff")
     notes: list[str]
@@ -38,14 +38,14 @@ class Receipt(Struct):
 def make_receipt(figures: Figures, job_name: str, **facts: Any) -> Receipt:
     methods: dict[str, str] = {component: part.method for component, part in figures.parts.items()}
 
-    def energy(amounts_uj: dict[str, tuple[int, int]]) -> Energy:
+    def energy(amounts_uj: dict[str, tuple[int, int]]) -> ReceiptEnergy:
         active = {name: (total - idle) / UJ_PER_JOULE for name, (total, idle) in amounts_uj.items()}
         whole = {name: total / UJ_PER_JOULE for name, (total, _) in amounts_uj.items()}
         measured = sum(joules for name, joules in whole.items() if methods[name] != "modelled")
         modelled = sum(joules for name, joules in whole.items() if methods[name] == "modelled")
         kwh = (measured + modelled) / JOULES_PER_KWH
         grams = figures.factor.grams(kwh)
-        return Energy(
+        return ReceiptEnergy(
             measured + modelled, sum(active.values()), measured, modelled, kwh, grams, whole, active
         )
 

@@ -13,9 +13,9 @@ from wattledger.config import Config
 from wattledger.errors import UserError
 from wattledger.host import Host
 from wattledger.measure import child
-from wattledger.measure.exporters import Exporters, cut_to_fit, missed_gpu_work
+from wattledger.measure.command_meter import CommandMeter
 from wattledger.measure.receipt import Receipt, make_receipt, receipt_text
-from wattledger.measure.share import Share
+from wattledger.measure.run_client import RunClient, cut_to_fit, missed_gpu_work
 
 TICK_SECONDS = 1.0
 _STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
@@ -35,26 +35,26 @@ def run(
         _write(json_file, b"")
     runner = child.Child()
     # Measured here in any case, since an exporter may stop while the command runs.
-    share = Share(config, host, state_dir, runner.is_descendant)
-    exporters = Exporters(socket_name, job_name)
-    share.begin()
+    meter = CommandMeter(config, host, state_dir, runner.is_descendant)
+    client = RunClient(socket_name, job_name)
+    meter.begin()
     began = time.monotonic()
     try:
-        code = runner.run(command, share.tick, TICK_SECONDS)
+        code = runner.run(command, meter.tick, TICK_SECONDS)
     except (OSError, ValueError) as error:
         print(f"wattledger: cannot run {command[0]!r}: {getattr(error, 'strerror', error)}", file=sys.stderr)
         sys.exit(127 if isinstance(error, FileNotFoundError | ValueError) else 126)
     seconds, cpu_us = time.monotonic() - began, runner.cpu_us()
-    own = share.end(cpu_us, seconds)
-    theirs = exporters.figures(child.pending_signal)
+    own = meter.end(cpu_us, seconds)
+    theirs = client.figures(child.pending_signal)
     receipt = make_receipt(
         cut_to_fit(theirs, own) if theirs else own,
         job_name=job_name,
         exit_code=code if code >= 0 else 128 - code,
         cpu_seconds=cpu_us / 1e6,
         source="exporter" if theirs else "local",
-        registered=exporters.registered,
-        notes=[*exporters.notes, *(missed_gpu_work(theirs, own) if theirs else share.notes)],
+        registered=client.registered,
+        notes=[*client.notes, *(missed_gpu_work(theirs, own) if theirs else meter.notes)],
     )
     _report(receipt, json_file)
     child.exit_as(code)

@@ -1,4 +1,4 @@
-"""Sources of joules. A new one is a file with a `Source`, and a line in `sources.py`."""
+"""Sources of joules. A new one is a file with a `MeterSource`, and a line in `sources.py`."""
 
 from typing import TYPE_CHECKING, Protocol
 

@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wattledger.meters import cpu
-from wattledger.meters.base import AbsentError, Counter, Integrated, NumberFile, Source, attribute, hwmons
+from wattledger.meters.base import (
+    AbsentError,
+    EnergyCounter,
+    MeterSource,
+    NumberFile,
+    PowerFileCounter,
+    attribute,
+    hwmons,
+)
 from wattledger.meters.server import ServerMeter
 from wattledger.records import Device
 
@@ -22,14 +30,14 @@ def _power_meters(sysfs: Path) -> Iterator[tuple[Path, str]]:
             yield folder / "power1_average", attribute(folder / "power1_oem_info")
 
 
-class Acpi(Source):
+class Acpi(MeterSource):
     name = "acpi"
     remedy = "The firmware's power meter often needs IPMI: `sudo modprobe -a ipmi_si acpi_ipmi`."
     rejected = 0
-    _meter: Counter | None = None
+    _meter: EnergyCounter | None = None
     _file: Path
 
-    def find(self) -> list[Counter]:
+    def find(self) -> list[EnergyCounter]:
         files = [file for file, title in _power_meters(self.host.sysfs) if "Power Socket" not in title]
         if not files:
             raise AbsentError(
@@ -49,8 +57,8 @@ class Acpi(Source):
             raise
 
 
-class _GraceSocket(Integrated):
-    def __init__(self, source: Source, file: Path, socket: int, cpus: frozenset[int]) -> None:
+class _GraceSocket(PowerFileCounter):
+    def __init__(self, source: MeterSource, file: Path, socket: int, cpus: frozenset[int]) -> None:
         description = f"Grace socket {socket} with its memory, integrated from the firmware's power readings"
         device = Device(
             "cpu",
@@ -64,12 +72,12 @@ class _GraceSocket(Integrated):
         super().__init__(source.host.clock, device, NumberFile(file), cpu.covering(socket))
 
 
-class Grace(Source):
+class Grace(MeterSource):
     name = "grace"
     remedy = "Reload the driver: `sudo modprobe -r acpi_power_meter && sudo modprobe acpi_power_meter`."
     slow_to_read = True
 
-    def find(self) -> list[Counter]:
+    def find(self) -> list[EnergyCounter]:
         # `Module` includes the GPU, and `CPU` and `SysIO` are rails inside `Grace`.
         files = {
             int(match[1]): file

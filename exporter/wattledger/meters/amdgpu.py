@@ -10,10 +10,10 @@ from wattledger.host import Host
 from wattledger.meters import cpu
 from wattledger.meters.base import (
     AbsentError,
-    Counter,
-    Integrated,
+    EnergyCounter,
+    MeterSource,
     NumberFile,
-    Source,
+    PowerFileCounter,
     attribute,
     gpu_watts,
     hwmons,
@@ -39,7 +39,7 @@ class Die(Struct, frozen=True):
         return average if average.exists() else self.hwmon / "power1_input"
 
 
-class AmdGpu(Integrated):
+class AmdGpu(PowerFileCounter):
     def __init__(self, host: Host, dies: list[Die]) -> None:
         self.dies = dies
         self._processes = host.sysfs / "class/kfd/kfd/proc"
@@ -88,12 +88,12 @@ class AmdGpu(Integrated):
         return GpuUse(sum(busy) / len(busy) / 100 if busy else None, weights, tuple(sorted(pids)))
 
 
-class Amdgpu(Source):
+class Amdgpu(MeterSource):
     name = "amdgpu"
     remedy = "Look for amdgpu errors in `dmesg`. In a VM, the host may be hiding the card's power."
     slow_to_find = slow_to_read = True
 
-    def find(self) -> list[Counter]:
+    def find(self) -> list[EnergyCounter]:
         # Only APUs have a northbridge voltage. Their power is the CPU package's, which is counted already.
         dies = [die for die in self._dies() if attribute(die.hwmon / "in1_label") != "vddnb"]
         if not dies:

@@ -27,7 +27,7 @@ class AbsentError(MeterError):
     """This machine has no such meter, which is no fault."""
 
 
-class Counter:
+class EnergyCounter:
     """One device's energy. Reading is direct and cheap, and raises when it fails."""
 
     def __init__(self, device: Device, origin: str, covers: frozenset[str] = frozenset()) -> None:
@@ -53,7 +53,7 @@ class Counter:
         pass
 
 
-class Unreadable(Counter):
+class UnreadableGpu(EnergyCounter):
     """Holds the place of a GPU that would not even give its name, so that it is reported."""
 
     def __init__(self, name: str, error: Exception) -> None:
@@ -64,7 +64,7 @@ class Unreadable(Counter):
         raise self._error.with_traceback(None)
 
 
-class Source:
+class MeterSource:
     """One kind of meter."""
 
     name: ClassVar[str]
@@ -80,7 +80,7 @@ class Source:
         self.host = host
         self.config = config
 
-    def find(self) -> list[Counter]:
+    def find(self) -> list[EnergyCounter]:
         """Called again from time to time. Raises `AbsentError` rather than return nothing."""
         raise NotImplementedError
 
@@ -96,7 +96,7 @@ class Source:
 class Integral:
     """Energy from power readings, by the trapezoid rule. The time around a failure is left out."""
 
-    def __init__(self, clock: Clock, counter: Counter, read_watts: Callable[[], float]) -> None:
+    def __init__(self, clock: Clock, counter: EnergyCounter, read_watts: Callable[[], float]) -> None:
         self._clock = clock
         self._counter = counter
         self._read_watts = read_watts
@@ -145,7 +145,7 @@ class NumberFile:
             os.close(descriptor)
 
 
-class Integrated(Counter):
+class PowerFileCounter(EnergyCounter):
     """A device that gives only its power, in a file of microwatts."""
 
     def __init__(self, clock: Clock, device: Device, file: NumberFile, covers: frozenset[str]) -> None:
@@ -195,6 +195,6 @@ def new_origin() -> str:
     return os.urandom(8).hex()
 
 
-def counted_by_other(counted_by: dict[str, str], counter: Counter, source: str) -> str:
+def counted_by_other(counted_by: dict[str, str], counter: EnergyCounter, source: str) -> str:
     """The other source, if any, that counts something that this counter covers."""
     return next((counted_by[part] for part in counter.covers if counted_by.get(part, source) != source), "")

@@ -4,12 +4,19 @@ import time
 from collections.abc import Iterator
 
 from wattledger.host import Clock
-from wattledger.meters.base import AbsentError, Counter, MeterError, Source, Unreadable, counted_by_other
-from wattledger.meters.lag import CatchUp
+from wattledger.meters.base import (
+    AbsentError,
+    EnergyCounter,
+    MeterError,
+    MeterSource,
+    UnreadableGpu,
+    counted_by_other,
+)
+from wattledger.meters.lag import BmcLagCorrector
 from wattledger.meters.worker import Worker, attempt
 from wattledger.records import Health, Reading
 
-PATIENCE_SECONDS = 1.0
+READ_TIMEOUT_SECONDS = 1.0
 SEARCH_SECONDS = 30.0
 SEARCH_SECONDS_WHEN_UP = 300.0
 STUCK_SECONDS = 600.0
@@ -19,10 +26,10 @@ def _no_answer() -> MeterError:
     return MeterError("it has not answered", "If this lasts, the driver or device has hung: see `dmesg`.")
 
 
-class _Slot:
+class _DeviceReader:
     """One device, through all the counters that are found for it over time."""
 
-    def __init__(self, clock: Clock, source: Source, counter: Counter) -> None:
+    def __init__(self, clock: Clock, source: MeterSource, counter: EnergyCounter) -> None:
         self._clock = clock
         self.counter = counter
         self.worker = Worker(counter.device.name, self._read) if source.slow_to_read else None
@@ -53,13 +60,13 @@ class _Slot:
         self.counter.close()
 
 
-class _Watch:
+class _SourceReader:
     """One source, and the devices found through it."""
 
-    def __init__(self, clock: Clock, source: Source) -> None:
+    def __init__(self, clock: Clock, source: MeterSource) -> None:
         self._clock = clock
         self.source = source
-        self.slots: dict[str, _Slot] = {}
+        self.readers: dict[str, _DeviceReader] = {}
         self.finder = Worker(source.name, source.find) if source.slow_to_find else None
         self._error: Exception = _no_answer()
         self._searched_at = float("-inf")
@@ -68,7 +75,7 @@ class _Watch:
     def search(self) -> None:
         """Look again, soon after the start and then less and less often."""
         now = self._clock.now().awake
-        up = self.slots and not any(slot.error for slot in self.slots.values())
+        up = self.readers and not any(reader.error for reader in self.readers.values())
         if now - self._searched_at >= min(self._pause, SEARCH_SECONDS_WHEN_UP if up else SEARCH_SECONDS):
             self._searched_at, self._pause = now, min(self._pause * 2, SEARCH_SECONDS_WHEN_UP)
             if self.finder:
@@ -78,44 +85,44 @@ class _Watch:
         if self.finder and (found := self.finder.take()) is not None:
             self._adopt(found)
 
-    def _adopt(self, found: list[Counter] | Exception) -> None:
+    def _adopt(self, found: list[EnergyCounter] | Exception) -> None:
         if isinstance(found, Exception):
             self._error = found
             return
         names = {counter.device.name for counter in found}
-        # A device that has gone keeps its slot, and so is reported as down.
-        for name in self.slots.keys() - names:
-            if isinstance(self.slots[name].counter, Unreadable):
-                self.slots.pop(name).close()
+        # A device that has gone keeps its reader, and so is reported as down.
+        for name in self.readers.keys() - names:
+            if isinstance(self.readers[name].counter, UnreadableGpu):
+                self.readers.pop(name).close()
         for counter in found:
-            slot = self.slots.get(counter.device.name)
-            if slot is None:
-                self.slots[counter.device.name] = _Slot(self._clock, self.source, counter)
-            elif slot.counter is not counter:
-                if slot.error:
-                    slot.counter, spare = counter, slot.counter
+            reader = self.readers.get(counter.device.name)
+            if reader is None:
+                self.readers[counter.device.name] = _DeviceReader(self._clock, self.source, counter)
+            elif reader.counter is not counter:
+                if reader.error:
+                    reader.counter, spare = counter, reader.counter
                     spare.close()
                 else:
                     counter.close()
 
     def health(self) -> Iterator[Health]:
         name = self.source.name
-        wanted = {device: slot for device, slot in self.slots.items() if not slot.displaced_by}
-        working = [device for device, slot in wanted.items() if not slot.error]
+        wanted = {device: reader for device, reader in self.readers.items() if not reader.displaced_by}
+        working = [device for device, reader in wanted.items() if not reader.error]
         if working:
             yield Health(name, "up", ", ".join(working))
         elif wanted:
-            yield self._failure(name, next(slot.error for slot in wanted.values() if slot.error))
-        elif self.slots:
-            other = next(iter(self.slots.values())).displaced_by
+            yield self._failure(name, next(reader.error for reader in wanted.values() if reader.error))
+        elif self.readers:
+            other = next(iter(self.readers.values())).displaced_by
             yield Health(name, "absent", f"not used, because `{other}` already covers it")
         else:
             yield self._failure(name, self._error)
-        for device, slot in wanted.items():
-            slot.failed_alone |= bool(slot.error and working)
-            if slot.failed_alone:
+        for device, reader in wanted.items():
+            reader.failed_alone |= bool(reader.error and working)
+            if reader.failed_alone:
                 source = f"{name}/{device}"
-                yield self._failure(source, slot.error) if slot.error else Health(source, "up", device)
+                yield self._failure(source, reader.error) if reader.error else Health(source, "up", device)
 
     def _failure(self, name: str, error: Exception) -> Health:
         fault = self.source.explain(error)
@@ -123,32 +130,34 @@ class _Watch:
 
 
 class CombinedMeter:
-    def __init__(self, clock: Clock, sources: list[Source]) -> None:
-        self._watches = [_Watch(clock, source) for source in sources]
-        self._catch_up: CatchUp | None = None
+    def __init__(self, clock: Clock, sources: list[MeterSource]) -> None:
+        self._sources = [_SourceReader(clock, source) for source in sources]
+        self._catch_up: BmcLagCorrector | None = None
         self._has_read = False
-        for watch in self._watches:
+        for watch in self._sources:
             watch.search()
-        self.settle(PATIENCE_SECONDS)
+        self.settle(READ_TIMEOUT_SECONDS)
 
-    def _slots(self) -> Iterator[tuple[str, _Slot]]:
-        return ((watch.source.name, slot) for watch in self._watches for slot in watch.slots.values())
+    def _devices(self) -> Iterator[tuple[str, _DeviceReader]]:
+        return ((watch.source.name, reader) for watch in self._sources for reader in watch.readers.values())
 
     def read(self) -> list[Reading]:
         self._has_read = True
-        for watch in self._watches:
+        for watch in self._sources:
             watch.search()
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + READ_TIMEOUT_SECONDS
         # A call that is stuck since an earlier tick is not waited for again.
-        for worker in [slot.worker for _, slot in self._slots() if slot.worker and slot.worker.start()]:
+        for worker in [
+            reader.worker for _, reader in self._devices() if reader.worker and reader.worker.start()
+        ]:
             worker.wait(deadline)
 
         readings = []
         counted_by: dict[str, str] = {}
-        for source, slot in self._slots():
-            counter = slot.counter
-            slot.displaced_by = counted_by_other(counted_by, counter, source)
-            if not slot.displaced_by and (reading := slot.take()):
+        for source, reader in self._devices():
+            counter = reader.counter
+            reader.displaced_by = counted_by_other(counted_by, counter, source)
+            if not reader.displaced_by and (reading := reader.take()):
                 counted_by.update(dict.fromkeys(counter.covers, source))
                 readings.append(reading)
         return self._without_lag(readings)
@@ -159,32 +168,32 @@ class CombinedMeter:
         if not platform:
             return readings
         if not self._catch_up or self._catch_up.origin != platform.origin:
-            self._catch_up = CatchUp(platform, parts)
+            self._catch_up = BmcLagCorrector(platform, parts)
         return [*parts, self._catch_up.apply(platform, parts)]
 
     def health(self) -> list[Health]:
         if not self._has_read:
             self.read()
-        return [health for watch in self._watches for health in watch.health()]
+        return [health for watch in self._sources for health in watch.health()]
 
     def rejected(self) -> dict[str, int]:
-        sources = (watch.source for watch in self._watches)
+        sources = (watch.source for watch in self._sources)
         return {source.name: source.rejected for source in sources if source.rejected is not None}
 
     def settle(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        for watch in self._watches:
+        for watch in self._sources:
             if watch.finder:
                 watch.finder.wait(deadline)
-        for _, slot in self._slots():
-            slot.counter.settle(deadline)
+        for _, reader in self._devices():
+            reader.counter.settle(deadline)
 
     def close(self) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        for watch in self._watches:
-            workers = [watch.finder, *(slot.worker for slot in watch.slots.values())]
-            for slot in watch.slots.values():
-                slot.close()
+        deadline = time.monotonic() + READ_TIMEOUT_SECONDS
+        for watch in self._sources:
+            workers = [watch.finder, *(reader.worker for reader in watch.readers.values())]
+            for reader in watch.readers.values():
+                reader.close()
             if watch.finder:
                 watch.finder.close()
             # Unloading a library under a call in progress could crash, and unloading can itself hang.

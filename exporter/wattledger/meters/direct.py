@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 from wattledger.config.meters import MetersConfig
 from wattledger.host import Host
-from wattledger.meters.base import AbsentError, Counter, MeterError, Source, counted_by_other
+from wattledger.meters.base import AbsentError, EnergyCounter, MeterError, MeterSource, counted_by_other
 from wattledger.meters.sources import COMPONENTS
 
 
 class DirectMeters:
     def __init__(self, host: Host, config: MetersConfig) -> None:
         self._sources = [source(host, config) for source in COMPONENTS]
-        self._found: list[tuple[Source, Counter]] = []
+        self._found: list[tuple[MeterSource, EnergyCounter]] = []
         self.faults: dict[str, MeterError] = {}
         """By source: why something that should work does not."""
         for source in self._sources:
@@ -24,7 +24,7 @@ class DirectMeters:
         self.gpus = [counter for _, counter in self._found if counter.device.component == "gpu"]
         """In the driver's order, with any that cannot be read."""
 
-    def choose(self, wanted: Callable[[Counter], bool] = lambda _: True) -> list[Counter]:
+    def choose(self, wanted: Callable[[EnergyCounter], bool] = lambda _: True) -> list[EnergyCounter]:
         """Those that are wanted and work, and do not overlap a better one."""
         chosen = []
         counted_by: dict[str, str] = {}

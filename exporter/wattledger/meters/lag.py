@@ -16,7 +16,7 @@ EXCESS_MEMORY_SECONDS = 60
 CLEARLY_BETTER = 0.7
 
 
-class _Curve:
+class _EnergyHistory:
     """Energy against time, straight between the points and beyond them."""
 
     def __init__(self, seconds: float) -> None:
@@ -39,7 +39,7 @@ class _Curve:
         return totals[n] - (totals[n] - totals[n - 1]) * (times[n] - seconds) / (times[n] - times[n - 1])
 
 
-class CatchUp:
+class BmcLagCorrector:
     """For one origin of the platform's counter. The correction is bounded, so errors in it do not add up."""
 
     def __init__(self, platform: Reading, parts: list[Reading]) -> None:
@@ -48,7 +48,7 @@ class CatchUp:
         self._parts = {reading.device: reading for reading in parts}
         self._watts: dict[Device, float] = {}
         self._start = platform.at.awake
-        self._opening, self._recent = _Curve(self._start), _Curve(self._start)
+        self._opening, self._recent = _EnergyHistory(self._start), _EnergyHistory(self._start)
         self._excess_uw = dict.fromkeys(LAGS_SECONDS, 0.0)
         self._misfit = dict.fromkeys(LAGS_SECONDS, 0.0)
         self._counter_uj = platform.counter_uj

@@ -5,7 +5,7 @@ from itertools import pairwise
 from wattledger import vm_model
 from wattledger.host import Host
 from wattledger.meters import cpu
-from wattledger.meters.base import REST_OF_SERVER, Counter, Source, new_origin
+from wattledger.meters.base import REST_OF_SERVER, EnergyCounter, MeterSource, new_origin
 from wattledger.records import UJ_PER_JOULE, Device
 
 # Load, and power as a part of TDP: the curve that Teads published for cloud hosts.
@@ -27,7 +27,7 @@ def _busy_us(host: Host) -> dict[int, int]:
     raise OSError(f"{host.procfs}/stat lists no CPU")
 
 
-class _VmShare(Counter):
+class _VmModel(EnergyCounter):
     """A function of the kernel's counters since boot, so it also covers the time that nobody was reading."""
 
     def __init__(self, host: Host, facts: dict[str, str]) -> None:
@@ -60,7 +60,7 @@ class _VmShare(Counter):
         return round(self._power.joules(vcpu_seconds, sum(busy_us.values()) / 1e6) * UJ_PER_JOULE)
 
 
-class _Package(Counter):
+class _SocketModel(EnergyCounter):
     def __init__(self, host: Host, number: int, cpus: frozenset[int], tdp_watts: float, basis: str) -> None:
         description = f"CPU socket {number} without its memory, modelled from utilisation and {basis}"
         idle_watts = package_watts(tdp_watts, 0)
@@ -88,21 +88,21 @@ class _Package(Counter):
         return self._total_uj
 
 
-class Model(Source):
+class CpuModel(MeterSource):
     name = "model"
     remedy = "The model needs /proc/stat and /proc/cpuinfo: check --path.procfs, and unset ProcSubset=pid."
-    _counters: list[Counter] | None = None
+    _counters: list[EnergyCounter] | None = None
 
-    def find(self) -> list[Counter]:
+    def find(self) -> list[EnergyCounter]:
         if self._counters is None:
             _busy_us(self.host)  # or we would find no socket, and never look again
             if not (facts := cpu.cpu_facts(self.host)):
                 raise OSError(f"{self.host.procfs}/cpuinfo describes no CPU")
             if cpu.is_virtual(self.host, facts):
-                self._counters = [_VmShare(self.host, facts)]
+                self._counters = [_VmModel(self.host, facts)]
             else:
                 self._counters = [
-                    _Package(self.host, number, cpus, *self._tdp(facts.get("model name", ""), len(cpus)))
+                    _SocketModel(self.host, number, cpus, *self._tdp(facts.get("model name", ""), len(cpus)))
                     for number, cpus in enumerate(cpu.sockets(self.host))
                 ]
         return self._counters

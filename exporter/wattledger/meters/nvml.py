@@ -6,11 +6,11 @@ from wattledger.host import Host
 from wattledger.meters import cpu
 from wattledger.meters.base import (
     AbsentError,
-    Counter,
+    EnergyCounter,
     Integral,
     MeterError,
-    Source,
-    Unreadable,
+    MeterSource,
+    UnreadableGpu,
     attribute,
     gpu_watts,
     new_origin,
@@ -34,7 +34,7 @@ _REMEDIES = {
 }
 
 
-class NvidiaGpu(Counter):
+class NvidiaGpu(EnergyCounter):
     def __init__(self, nvml: Any, host: Host, index: int) -> None:
         self.nvml = nvml
         self.index = index
@@ -79,14 +79,14 @@ class NvidiaGpu(Counter):
         return self._use.read()
 
 
-class Nvml(Source):
+class Nvml(MeterSource):
     name = "nvml"
     remedy = "Check that `nvidia-smi` works, and look for Xid errors in `dmesg`."
     slow_to_find = slow_to_read = True
     _nvml: Any = None
     _gpus: dict[int, NvidiaGpu]
 
-    def find(self) -> list[Counter]:
+    def find(self) -> list[EnergyCounter]:
         import pynvml
 
         # After the driver is reloaded, every handle is dead until the library is started anew.
@@ -103,12 +103,12 @@ class Nvml(Source):
             raise self._unusable("NVML lists no GPU", "In a container, set NVIDIA_VISIBLE_DEVICES=all.")
         return [self._gpu(index) for index in range(count)]
 
-    def _gpu(self, index: int) -> Counter:
+    def _gpu(self, index: int) -> EnergyCounter:
         if index not in self._gpus:
             try:
                 self._gpus[index] = NvidiaGpu(self._nvml, self.host, index)
             except self._nvml.NVMLError as error:
-                return Unreadable(f"index-{index}", error)
+                return UnreadableGpu(f"index-{index}", error)
         return self._gpus[index]
 
     def _unusable(self, detail: str, remedy: str) -> MeterError:

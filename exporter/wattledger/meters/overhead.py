@@ -1,11 +1,11 @@
 """A configured, constant draw for the rest of a server that has no platform meter."""
 
 from wattledger.host import Host
-from wattledger.meters.base import REST_OF_SERVER, AbsentError, Counter, Source
+from wattledger.meters.base import REST_OF_SERVER, AbsentError, EnergyCounter, MeterSource
 from wattledger.records import UJ_PER_JOULE, Device
 
 
-class _Constant(Counter):
+class _ConstantDraw(EnergyCounter):
     def __init__(self, host: Host, watts: float) -> None:
         description = (
             f"The rest of the server (fans, power supplies, disks, network): {watts:g} W, as configured"
@@ -18,13 +18,13 @@ class _Constant(Counter):
         return round(self.device.default_idle_watts * self._clock.now().awake * UJ_PER_JOULE)
 
 
-class Overhead(Source):
+class Overhead(MeterSource):
     name = "overhead"
 
-    def find(self) -> list[Counter]:
+    def find(self) -> list[EnergyCounter]:
         if not self.config.overhead_watts:
             raise AbsentError(
                 "no fixed overhead is configured",
                 "On bare metal with no platform meter, set meters.overhead_watts to count the rest of it.",
             )
-        return [_Constant(self.host, self.config.overhead_watts)]
+        return [_ConstantDraw(self.host, self.config.overhead_watts)]

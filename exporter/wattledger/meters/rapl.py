@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from wattledger.host import Host
 from wattledger.meters import cpu
-from wattledger.meters.base import AbsentError, Counter, MeterError, NumberFile, Source, attribute
+from wattledger.meters.base import AbsentError, EnergyCounter, MeterError, MeterSource, NumberFile, attribute
 from wattledger.records import Device
 
 # `core` and `uncore` are inside the package, and `psys` overlaps it, so only these are counted.
@@ -19,7 +19,7 @@ IDLE_PART_OF_TDP = 0.2
 IDLE_DRAM_WATTS_PER_THREAD = 0.1
 
 
-class _Zone(Counter):
+class _RaplZone(EnergyCounter):
     def __init__(self, host: Host, zone: Path, device: Device, covers: frozenset[str]) -> None:
         range_uj = int(attribute(zone / "max_energy_range_uj") or 0)
         device = replace(
@@ -33,11 +33,11 @@ class _Zone(Counter):
         self._file.close()
 
 
-class Rapl(Source):
+class Rapl(MeterSource):
     name = "rapl"
     remedy = "The kernel cannot read the counter: see `dmesg`, and enable RAPL in the firmware's settings."
 
-    def find(self) -> list[Counter]:
+    def find(self) -> list[EnergyCounter]:
         root = self.host.sysfs / "class/powercap"
         # The mmio zones are the same counters by another path.
         for kind in ("intel-rapl", "intel-rapl-mmio"):
@@ -57,7 +57,7 @@ class Rapl(Source):
         remedy = "Load the driver: `sudo modprobe intel_rapl_msr` (for AMD too)." if "flags" in facts else ""
         raise AbsentError(f"no RAPL zones in {root}", remedy)
 
-    def _zones(self, zones: list[Path]) -> Iterator[Counter]:
+    def _zones(self, zones: list[Path]) -> Iterator[EnergyCounter]:
         names = {zone: attribute(zone / "name") for zone in zones}
         packages = {zone: match for zone in zones if (match := _PACKAGE.fullmatch(names[zone]))}
         if not packages:
@@ -83,12 +83,16 @@ class Rapl(Source):
             what = f"CPU socket {place}: cores, caches and any integrated graphics"
             idle_watts = IDLE_PART_OF_TDP * self._tdp_watts(zone, threads, share)
             device = Device("cpu", f"package-{place}", "counter", what, MAX_PACKAGE_WATTS, idle_watts)
-            yield _Zone(self.host, zone, replace(device, cpus=cpus, socket_share=share), cpu.covering(socket))
+            yield _RaplZone(
+                self.host, zone, replace(device, cpus=cpus, socket_share=share), cpu.covering(socket)
+            )
             for child in zones:
                 if names[child] == "dram" and child.name.startswith(f"{zone.name}:"):
                     what, idle_watts = f"The memory of socket {place}", IDLE_DRAM_WATTS_PER_THREAD * threads
                     device = Device("dram", f"dram-{place}", "counter", what, MAX_DRAM_WATTS, idle_watts)
-                    yield _Zone(self.host, child, replace(device, cpus=cpus, socket_share=share), frozenset())
+                    yield _RaplZone(
+                        self.host, child, replace(device, cpus=cpus, socket_share=share), frozenset()
+                    )
 
     def _tdp_watts(self, zone: Path, threads: int, share: float) -> float:
         return (

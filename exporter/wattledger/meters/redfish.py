@@ -1,16 +1,16 @@
 """The whole server's power, from its BMC."""
 
-from wattledger.meters.base import AbsentError, Counter, Source
+from wattledger.meters.base import AbsentError, EnergyCounter, MeterSource
 from wattledger.meters.server import ServerMeter
 
 
-class Redfish(Source):
+class Redfish(MeterSource):
     name = "redfish"
     remedy = "Check meters.redfish.url, and that this machine can reach its BMC."
     rejected = 0
-    _meter: Counter | None = None
+    _meter: EnergyCounter | None = None
 
-    def find(self) -> list[Counter]:
+    def find(self) -> list[EnergyCounter]:
         settings = self.config.redfish
         if not settings:
             raise AbsentError(

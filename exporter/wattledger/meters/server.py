@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable
 
-from wattledger.meters.base import REST_OF_SERVER, Counter, MeterError, Source, new_origin
+from wattledger.meters.base import REST_OF_SERVER, EnergyCounter, MeterError, MeterSource, new_origin
 from wattledger.meters.worker import Worker, attempt
 from wattledger.records import UJ_PER_JOULE, Device
 
@@ -14,11 +14,11 @@ MIN_WATTS = 2
 DEFAULT_IDLE_WATTS = 100
 
 
-class ServerMeter(Counter):
+class ServerMeter(EnergyCounter):
     """Asks in the background and holds the last good power meanwhile, so a read never waits."""
 
     def __init__(
-        self, source: Source, how: str, read_watts: Callable[[], float | None], every: float
+        self, source: MeterSource, how: str, read_watts: Callable[[], float | None], every: float
     ) -> None:
         description = f"The rest of the server (fans, power supplies, disks, network): {how}, less all else"
         max_watts = source.config.max_server_watts

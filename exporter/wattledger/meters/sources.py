@@ -4,16 +4,16 @@ from wattledger.config.meters import MetersConfig
 from wattledger.host import Host
 from wattledger.meters.acpi import Acpi, Grace
 from wattledger.meters.amdgpu import Amdgpu
-from wattledger.meters.base import Source
-from wattledger.meters.model import Model
+from wattledger.meters.base import MeterSource
+from wattledger.meters.model import CpuModel
 from wattledger.meters.nvml import Nvml
 from wattledger.meters.overhead import Overhead
 from wattledger.meters.rapl import Rapl
 from wattledger.meters.redfish import Redfish
 
-COMPONENTS: tuple[type[Source], ...] = (Nvml, Amdgpu, Rapl, Grace, Model)
-PLATFORM: tuple[type[Source], ...] = (Redfish, Acpi, Overhead)
+COMPONENTS: tuple[type[MeterSource], ...] = (Nvml, Amdgpu, Rapl, Grace, CpuModel)
+PLATFORM: tuple[type[MeterSource], ...] = (Redfish, Acpi, Overhead)
 
 
-def all_sources(host: Host, config: MetersConfig) -> list[Source]:
+def all_sources(host: Host, config: MetersConfig) -> list[MeterSource]:
     return [source(host, config) for source in COMPONENTS + PLATFORM]

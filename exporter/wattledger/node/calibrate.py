@@ -9,8 +9,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from wattledger import units
+from wattledger.accounting.checkpoints import Checkpoints
 from wattledger.accounting.idle import Baselines, is_quiet, read_calibration, write_calibration
-from wattledger.accounting.marks import Marks
 from wattledger.config import Config
 from wattledger.errors import UserError
 from wattledger.host import Host, busy_between
@@ -21,7 +21,7 @@ SETTLE_SECONDS = 15.0
 _STEP_SECONDS = 2.0
 
 
-class _Tally(Struct):
+class _QuietEnergy(Struct):
     energy_uj: int = 0
     seconds: float = 0.0
 
@@ -29,21 +29,21 @@ class _Tally(Struct):
 def _quiet_watts(meter: Meter, host: Host, seconds: float) -> dict[Device, float | None]:
     """Mean power over the steps in which a device was quiet; None if it was busy for most of them."""
     steps = max(1, round(seconds / _STEP_SECONDS))
-    tallies: dict[Device, _Tally] = defaultdict(_Tally)
-    marks, total_us = Marks(), host.cpu_busy_us()
-    marks.advance(meter.read())
+    quiet: dict[Device, _QuietEnergy] = defaultdict(_QuietEnergy)
+    checkpoints, total_us = Checkpoints(), host.cpu_busy_us()
+    checkpoints.advance(meter.read())
     for _ in range(steps):
         time.sleep(seconds / steps)
         readings, before_us, total_us = meter.read(), total_us, host.cpu_busy_us()
         busy_us = busy_between(before_us, total_us)
-        for reading, grown in zip(readings, marks.advance(readings), strict=True):
-            tally = tallies[reading.device]
-            if not grown.gap and is_quiet(reading.device, reading.use, busy_us, grown.seconds):
-                tally.energy_uj += grown.energy_uj
-                tally.seconds += grown.seconds
+        for reading, delta in zip(readings, checkpoints.advance(readings), strict=True):
+            total = quiet[reading.device]
+            if not delta.gap and is_quiet(reading.device, reading.use, busy_us, delta.seconds):
+                total.energy_uj += delta.energy_uj
+                total.seconds += delta.seconds
     return {
-        device: tally.energy_uj / UJ_PER_JOULE / tally.seconds if tally.seconds >= seconds / 2 else None
-        for device, tally in tallies.items()
+        device: total.energy_uj / UJ_PER_JOULE / total.seconds if total.seconds >= seconds / 2 else None
+        for device, total in quiet.items()
         if device.has_measured_idle
     }
 

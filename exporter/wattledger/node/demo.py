@@ -44,7 +44,7 @@ WATTS: dict[Component, tuple[float, float]] = {"gpu": (70, 700), "cpu": (80, 350
 
 
 @dataclass
-class _Job:
+class _SimulatedJob:
     name: JobName
     gpus: list[int]
     cores: int
@@ -60,7 +60,7 @@ class _Simulation:
         self._at = self._clock.now()
         self._seconds = 0.0
         self._origin = os.urandom(4).hex()
-        self._jobs: dict[int, _Job] = {}
+        self._jobs: dict[int, _SimulatedJob] = {}
         self._gpus = [self._device("gpu", f"GPU-{name}-{index}") for index in range(GPUS)]
         self._socket = [self._device("cpu", "package-0"), self._device("dram", "dram-0")]
         self._energy_uj = dict.fromkeys([*self._gpus, *self._socket], 0)
@@ -99,7 +99,7 @@ class _Simulation:
             number = random.randrange(10**6, 10**7)
             labels = JobName("slurm", str(number), name, team, f"{team}-{random.randint(1, 2)}")
             ends = self._at.awake + seconds * random.uniform(0.3, 1.5)
-            self._jobs[number] = _Job(labels, free[:gpus], cores, load, ends)
+            self._jobs[number] = _SimulatedJob(labels, free[:gpus], cores, load, ends)
 
     def sample(self) -> list[JobUse]:
         return [

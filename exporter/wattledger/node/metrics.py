@@ -62,16 +62,17 @@ class NodeFamilies:
         yield from self._books(view.snapshot)
         yield from factor_families([(node, factor) for factor in view.factors], cluster, self._config.price)
         yield health_family(view.health, node, cluster)
-        yield NODE_INFO, [(here(covers=coverage(d.span.device for d in view.devices)[0]), 1)]
+        yield NODE_INFO, [(here(covers=coverage(d.interval.device for d in view.devices)[0]), 1)]
 
         devices = [
-            (here(component=d.span.device.component, device=d.span.device.name), d) for d in view.devices
+            (here(component=d.interval.device.component, device=d.interval.device.name), d)
+            for d in view.devices
         ]
         yield POWER, [(text, round(watts, 3)) for text, d in devices if (watts := d.watts) is not None]
-        baselines = [(text, d.baseline) for text, d in devices if d.span.device.component != "other"]
+        baselines = [(text, d.baseline) for text, d in devices if d.interval.device.component != "other"]
         yield IDLE_POWER, [(f'{text},method="{idle.method}"', idle.watts) for text, idle in baselines]
 
-        gpus = [(here(device=d.span.device.name), d.span.use) for d in view.devices if d.span.use]
+        gpus = [(here(device=d.interval.device.name), d.interval.use) for d in view.devices if d.interval.use]
         yield GPU_UTILISATION, [(text, use.utilisation) for text, use in gpus if use.utilisation is not None]
         yield GPU_SPLIT, [(f'{text},split="{gpu_split(use)}"', 1) for text, use in gpus]
         holds = [(job_labels(hold.job, view.place), hold) for hold in view.holds]

@@ -17,7 +17,7 @@ from wattledger.meters import open_meters
 from wattledger.node import status
 from wattledger.node.loop import Node
 from wattledger.node.metrics import NodeFamilies
-from wattledger.node.registry import Registry
+from wattledger.node.run_server import RunServer
 from wattledger.node.view import View
 from wattledger.serve.security import Security
 from wattledger.serve.server import Server
@@ -82,10 +82,10 @@ def run(
     tracker = partial(JobTracker, host, config.jobs, name)
     with closing(Node(config, host, name, state_dir, meter, tracker)) as node:
         exporter = Exporter(node, config, address, security, interval)
-        registry = Registry(run_socket, host, name, interval, cast(JobTracker, node.tracker))
+        run_server = RunServer(run_socket, host, name, interval, cast(JobTracker, node.tracker))
         due = time.monotonic()
         while True:
-            registry.record(exporter.tick)
+            run_server.record(exporter.tick)
             notify_systemd("READY=1\nWATCHDOG=1")
             due = max(due + interval, time.monotonic() + interval / 2)
             while (received := signals.wait(due - time.monotonic())) == signal.SIGHUP:
@@ -93,7 +93,7 @@ def run(
             if received:
                 break
         notify_systemd("STOPPING=1")
-        registry.close()
-        registry.record(partial(exporter.tick, last=True))
+        run_server.close()
+        run_server.record(partial(exporter.tick, last=True))
         if received == signal.SIGTERM:
             exporter.drain(signals)

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from wattledger.accounting.attribution import Span
+from wattledger.accounting.attribution import DeviceInterval
 from wattledger.accounting.weights import gpu_split, held
 from wattledger.records import GpuUse, JobName, JobUse
 
 
-class Hold(Struct, frozen=True):
+class GpuReservation(Struct, frozen=True):
     device: str
     job: JobName
     unused_seconds: float
@@ -20,25 +20,29 @@ class Reservations:
         self._last_used: dict[tuple[str, str], float] = {}
 
     def update(
-        self, spans: Sequence[Span], jobs: Sequence[JobUse], owners: Mapping[int, str], now: float
-    ) -> list[Hold]:
+        self,
+        intervals: Sequence[DeviceInterval],
+        jobs: Sequence[JobUse],
+        owners: Mapping[int, str],
+        now: float,
+    ) -> list[GpuReservation]:
         holders = [job for job in jobs if job.gpus and job.named]
         names = {job.key: job.name for job in holders}
         last_used = {}
-        for span in spans:
-            if holders and span.use:
-                aliases = span.device.aliases.union(*(part.aliases for part in span.use.slices))
+        for interval in intervals:
+            if holders and interval.use:
+                aliases = interval.device.aliases.union(*(part.aliases for part in interval.use.slices))
                 for key in held(aliases, holders):
-                    pair = span.device.name, key
+                    pair = interval.device.name, key
                     last_used[pair] = (
-                        now if _is_using(key, span.use, owners) else self._last_used.get(pair, now)
+                        now if _is_using(key, interval.use, owners) else self._last_used.get(pair, now)
                     )
         self._last_used = last_used
         # Two pods of one job may share a card, and must make one series.
         latest: dict[tuple[str, JobName], float] = {}
         for (device, key), time in last_used.items():
             latest[device, names[key]] = max(time, latest.get((device, names[key]), time))
-        return [Hold(device, name, now - time) for (device, name), time in latest.items()]
+        return [GpuReservation(device, name, now - time) for (device, name), time in latest.items()]
 
 
 def _is_using(key: str, use: GpuUse, owners: Mapping[int, str]) -> bool:

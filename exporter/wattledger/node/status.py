@@ -17,7 +17,7 @@ def render(view: View) -> str:
     jobs = view.snapshot.jobs
     total_kwh = sum(line.energy_uj for line in view.snapshot.devices) / UJ_PER_KWH
     watts = [watts for device in view.devices if (watts := device.watts) is not None]
-    covers, leaves_out = coverage(device.span.device for device in view.devices)
+    covers, leaves_out = coverage(device.interval.device for device in view.devices)
     running = sum(not job.finished and job.name.scheduler != "node" for job in jobs)
     shown = nlargest(MAX_ROWS, jobs, key=lambda job: (not job.finished, sum(job.energy_uj)))
     largest_uj = max((sum(job.energy_uj) for job in shown), default=1)
@@ -66,8 +66,8 @@ def _job_row(job: EpochEnergy, view: View, largest_uj: int) -> list[str]:
 
 
 def _device_row(view: DeviceView) -> list[str]:
-    device = view.span.device
-    by_slice = "; split among jobs by MIG slice size" * (gpu_split(view.span.use) == "slice")
+    device = view.interval.device
+    by_slice = "; split among jobs by MIG slice size" * (gpu_split(view.interval.use) == "slice")
     return [
         page.noted(device.name, device.description + by_slice),
         page.badge(device.method, "warn" if device.method == "modelled" else "good"),

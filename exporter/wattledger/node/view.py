@@ -4,20 +4,22 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from wattledger.accounting.attribution import Span
+from wattledger.accounting.attribution import DeviceInterval
 from wattledger.accounting.idle import Baseline
-from wattledger.node.reservations import Hold
+from wattledger.node.reservations import GpuReservation
 from wattledger.records import UJ_PER_JOULE, Device, EmissionFactor, Health, Place, Snapshot
 
 
 class DeviceView(Struct, frozen=True):
-    span: Span
+    interval: DeviceInterval
     idle_uj: int
     baseline: Baseline
 
     @property
     def watts(self) -> float | None:
-        return self.span.energy_uj / UJ_PER_JOULE / self.span.seconds if self.span.seconds else None
+        return (
+            self.interval.energy_uj / UJ_PER_JOULE / self.interval.seconds if self.interval.seconds else None
+        )
 
 
 class View(Struct, frozen=True):
@@ -32,7 +34,7 @@ class View(Struct, frozen=True):
     """The length of this tick, and all CPUs' work in it."""
     job_energy_uj: dict[str, list[int]]
     """In this tick, by job key."""
-    holds: list[Hold]
+    holds: list[GpuReservation]
     health: list[Health]
     rejected: dict[str, int]
 

@@ -29,13 +29,13 @@ def command(
 ) -> None:
     """Measure commands repeatedly, and compare them."""
     from wattledger.host import Host
-    from wattledger.measure.bench import Plan, bench_commands
+    from wattledger.measure.bench import BenchPlan, bench_commands
 
     config = options.read_config(config_file)
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
             signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
-        bench_commands(words, Plan(**plan), show_output, config, Host(sysfs, procfs, cgroupfs))
+        bench_commands(words, BenchPlan(**plan), show_output, config, Host(sysfs, procfs, cgroupfs))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

@@ -21,7 +21,7 @@ LONGEST_INTERVAL_SECONDS = 15
 _SERVICE_UIDS = range(1000), range(61184, 65520)
 
 
-class Exporters:
+class RunClient:
     def __init__(self, socket_name: str, job_name: str) -> None:
         self._connections: list[socket.socket] = []
         self._reporter: tuple[socket.socket, float] | None = None

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from wattledger.accounting.growth import Growth, growth
+from wattledger.accounting.deltas import CounterDelta, counter_delta
 from wattledger.records import Instant, Method, Reading
 
 
-class Mark(Struct, frozen=True, array_like=True):
+class Checkpoint(Struct, frozen=True, array_like=True):
     device: str
     method: Method
     counter_uj: int
@@ -17,32 +17,34 @@ class Mark(Struct, frozen=True, array_like=True):
     covers: frozenset[str]
 
 
-class Marks:
-    def __init__(self, marks: Iterable[Mark] = ()) -> None:
+class Checkpoints:
+    def __init__(self, marks: Iterable[Checkpoint] = ()) -> None:
         self._marks = {(mark.device, mark.method): mark for mark in marks}
         self.gap_seconds: dict[str, float] = {}
         """By reason: the time whose energy the last `advance` could not recover."""
 
-    def all(self) -> list[Mark]:
+    def all(self) -> list[Checkpoint]:
         return list(self._marks.values())
 
-    def advance(self, readings: Sequence[Reading]) -> list[Growth]:
-        """Each reading's growth since its mark; none for a counter's first.
+    def advance(self, readings: Sequence[Reading]) -> list[CounterDelta]:
+        """Each reading's counter_delta since its mark; none for a counter's first.
 
         A silent counter keeps its mark and catches up later, unless a stand-in has counted some of that time.
         """
         silent, self._marks, self.gap_seconds = self._marks, {}, {}
-        grown, counted = [], []
+        deltas, counted = [], []
         for reading in readings:
             device = reading.device
             key = device.name, device.method
-            self._marks[key] = mark = Mark(
+            self._marks[key] = mark = Checkpoint(
                 *key, reading.counter_uj, reading.at, reading.origin, reading.covers
             )
             if key in silent:
                 mark = silent.pop(key)
                 counted.append(mark)
-            grown.append(step := growth(Reading(device, mark.counter_uj, mark.at, mark.origin), reading))
+            deltas.append(
+                step := counter_delta(Reading(device, mark.counter_uj, mark.at, mark.origin), reading)
+            )
             if step.gap:
                 self._miss(step.gap, step.seconds)
         for key, mark in silent.items():
@@ -53,7 +55,7 @@ class Marks:
                 self._marks[key] = mark
             elif (seconds := others[0].at.awake - mark.at.awake) > 0:
                 self._miss("switch", seconds)
-        return grown
+        return deltas
 
     def _miss(self, reason: str, seconds: float) -> None:
         self.gap_seconds[reason] = max(self.gap_seconds.get(reason, 0), seconds)

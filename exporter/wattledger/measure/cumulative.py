@@ -8,10 +8,10 @@ import weakref
 from operator import add, sub
 from pathlib import Path
 
-from wattledger.accounting.growth import growth
+from wattledger.accounting.deltas import counter_delta
 from wattledger.config import Config, load_config
 from wattledger.host import Clock
-from wattledger.meters.base import Counter
+from wattledger.meters.base import EnergyCounter
 from wattledger.meters.direct import DirectMeters
 from wattledger.records import UJ_PER_JOULE, Device, Instant, Reading
 
@@ -22,10 +22,10 @@ Mark = tuple[float, list[int], tuple[int, ...]]
 """The time, each counter's total in microjoules, and how often each has failed."""
 
 
-class Odometer:
+class CumulativeEnergy:
     """Thread-safe and fork-safe. While marks are open, a thread reads what must not be left unread."""
 
-    def __init__(self, clock: Clock, meters: DirectMeters, counters: list[Counter]) -> None:
+    def __init__(self, clock: Clock, meters: DirectMeters, counters: list[EnergyCounter]) -> None:
         # The model stands in for RAPL, and says so. Nothing stands in for the others.
         for source, fault in meters.faults.items():
             if source != "rapl":
@@ -87,9 +87,9 @@ class Odometer:
                 continue
             was_silent = self._silent_since.pop(n, None)
             before = Reading(counter.device, self._raw[n], was_silent or self._at, self._origins[n])
-            grown = growth(before, Reading(counter.device, raw[n], now, counter.origin))
-            steps[n], self._origins[n] = grown.energy_uj, counter.origin
-            faults[n] += bool(grown.gap or was_silent)
+            delta = counter_delta(before, Reading(counter.device, raw[n], now, counter.origin))
+            steps[n], self._origins[n] = delta.energy_uj, counter.origin
+            faults[n] += bool(delta.gap or was_silent)
         self._faults = tuple(faults)
         return raw, steps
 
@@ -102,7 +102,7 @@ def _poll_seconds(device: Device) -> float | None:
     return MODEL_POLL_SECONDS if device.cpus else None  # A socket's model is curved, and a VM's straight.
 
 
-def _poll(reference: "weakref.ref[Odometer]", seconds: float) -> None:
+def _poll(reference: "weakref.ref[CumulativeEnergy]", seconds: float) -> None:
     while odometer := reference():
         if odometer._open_marks:
             odometer.mark(0)

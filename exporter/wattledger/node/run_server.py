@@ -25,7 +25,7 @@ HELLO_SECONDS = 5
 log = logging.getLogger("wattledger")
 
 
-class _Run:
+class _RegisteredRun:
     def __init__(self, uid: int) -> None:
         self.uid = uid
         self.key = ""
@@ -34,7 +34,7 @@ class _Run:
         self.complete = threading.Event()
 
 
-class Registry:
+class RunServer:
     """A caller names no PID: the one claimed is its own. It waits for a tick, and never causes a reading."""
 
     def __init__(self, name: str, host: Host, node: str, interval: float, tracker: JobTracker) -> None:
@@ -42,7 +42,7 @@ class Registry:
         self._node = node
         self._interval = interval
         self._tracker = tracker
-        self._runs: set[_Run] = set()
+        self._runs: set[_RegisteredRun] = set()
         self._closed = threading.Event()
         self._listener: socket.socket | None = None
         try:
@@ -64,7 +64,7 @@ class Registry:
                 figures.seconds += view.seconds
                 figures.busy_us += view.busy_us
                 for device in view.devices:
-                    figures.add_device(device.span.device, device.span.energy_uj, device.idle_uj)
+                    figures.add_device(device.interval.device, device.interval.energy_uj, device.idle_uj)
                 figures.add_command(view.job_energy_uj.get(run.key, []))
                 if run.ended_at <= began:
                     run.complete.set()
@@ -85,10 +85,10 @@ class Registry:
                 if len(users) >= MAX_RUNS or users.count(uid) >= MAX_RUNS_PER_USER:
                     connection.close()
                     continue
-                self._runs.add(run := _Run(uid))
+                self._runs.add(run := _RegisteredRun(uid))
                 threading.Thread(target=self._serve, args=(connection, pid, run), daemon=True).start()
 
-    def _serve(self, connection: socket.socket, pid: int, run: _Run) -> None:
+    def _serve(self, connection: socket.socket, pid: int, run: _RegisteredRun) -> None:
         try:
             with connection, suppress(OSError, ValueError, msgspec.DecodeError):
                 connection.settimeout(HELLO_SECONDS)

@@ -2,17 +2,21 @@
 
 from operator import sub
 
+from wattledger.measure.cumulative import Mark, resolution_seconds
 from wattledger.measure.measurement import Measurement
-from wattledger.measure.odometer import Mark, resolution_seconds
-from wattledger.meters.base import Counter
+from wattledger.meters.base import EnergyCounter
 from wattledger.records import UJ_PER_JOULE, EmissionFactor
 
 
-class Layout:
+class MeasurementBuilder:
     """Which counter is which. All that can be is worked out once, since windows may be microseconds long."""
 
     def __init__(
-        self, counters: list[Counter], gpus: dict[int, Counter], factor: EmissionFactor, approximate: bool
+        self,
+        counters: list[EnergyCounter],
+        gpus: dict[int, EnergyCounter],
+        factor: EmissionFactor,
+        approximate: bool,
     ) -> None:
         self._counters = counters
         self._factor = factor
