@@ -10,7 +10,7 @@ from tests.jobs.fakes import FakeNode, Tracking
 from tests.support.machine import write
 from tests.support.programs import wait_for
 from wattledger.host import Host
-from wattledger.jobs.job import Job
+from wattledger.jobs.job import TrackedJob
 
 SLICE = "/system.slice"
 A, B = f"{SLICE}/a.service", f"{SLICE}/b.service"
@@ -155,7 +155,7 @@ def test_3000_pods_come_and_go_and_leave_nothing_behind(tmp_path):
     assert len(tracking.cpu_us) == 3000 and tracking.total_us() == 3000 * 1000
     assert tracking.tracker.marks() == {}
     assert len(os.listdir("/proc/self/fd")) <= descriptors
-    wait_for(lambda: gc.collect() >= 0 and sum(isinstance(o, Job) for o in gc.get_objects()) < 100)
+    wait_for(lambda: gc.collect() >= 0 and sum(isinstance(o, TrackedJob) for o in gc.get_objects()) < 100)
     tracking.tracker.close()
 
 

@@ -23,7 +23,7 @@ from tests.support.machine import write
 from tests.support.programs import wait_for
 from wattledger.config.jobs import KubernetesConfig
 from wattledger.jobs.kubernetes.devices import parse_pods, pod_gpus
-from wattledger.jobs.kubernetes.owners import Metadata, job_name
+from wattledger.jobs.kubernetes.owners import PodMetadata, job_name
 from wattledger.jobs.kubernetes.watch import api_url
 from wattledger.records import JobName
 
@@ -65,20 +65,20 @@ def pod(number=0, kind=None, owner=None, labels=None, **more):
     ],
 )
 def test_a_pod_rolls_up_to_its_owner(kind, owner, labels, job_id):
-    name = job_name(msgspec.convert(pod(0, kind, owner, labels)["metadata"], Metadata), KubernetesConfig())
+    name = job_name(msgspec.convert(pod(0, kind, owner, labels)["metadata"], PodMetadata), KubernetesConfig())
     assert name == JobName("kubernetes", job_id, job_id.split("/")[2], "ml")
 
 
 def test_labels_may_give_the_team_and_the_user():
     config = KubernetesConfig(team_label="team", user_label="owner")
-    labelled = job_name(Metadata("p", "ml", labels={"team": "vision", "owner": "bo"}), config)
+    labelled = job_name(PodMetadata("p", "ml", labels={"team": "vision", "owner": "bo"}), config)
     assert (labelled.team, labelled.user) == ("vision", "bo")
-    assert job_name(Metadata("p", "ml"), config).team == "ml"
+    assert job_name(PodMetadata("p", "ml"), config).team == "ml"
 
 
 def test_an_annotation_cannot_take_over_another_pod():
     forged = pod(0, "Node", "node1", annotations={"kubernetes.io/config.mirror": UIDS[1]})
-    assert msgspec.convert(forged["metadata"], Metadata).cgroup_uid == UIDS[0]
+    assert msgspec.convert(forged["metadata"], PodMetadata).cgroup_uid == UIDS[0]
 
 
 def test_an_ipv6_service_address_is_bracketed(monkeypatch):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.jobs.fakes import FakeNode
 from tests.support.machine import write
-from wattledger.jobs.tree import MAX_INNER
+from wattledger.jobs.tree import MAX_NESTED_CGROUPS
 
 UID = "1b2c3d4e-0000-4000-8000-00000000abcd"
 U_ID = UID.replace("-", "_")
@@ -152,9 +152,9 @@ def test_a_gpu_process_that_has_just_exited_keeps_its_owner(node):
 
 
 def test_a_user_cannot_make_the_tracker_follow_any_number_of_directories(node):
-    for n in range(MAX_INNER + 50):
+    for n in range(MAX_NESTED_CGROUPS + 50):
         write(node.root / f"{MANAGER[1:]}/user.slice/libpod-{n:064}.scope")
-    assert MAX_INNER - 5 < len(node.track().latest) <= MAX_INNER
+    assert MAX_NESTED_CGROUPS - 5 < len(node.track().latest) <= MAX_NESTED_CGROUPS
 
 
 def test_a_unit_is_named_with_its_user_and_its_slice(node):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.support.machine import write
 from tests.support.programs import wait_for
 from wattledger.jobs.slurm import hostlist
-from wattledger.jobs.slurm.controller import Share, parse_record, parse_share
+from wattledger.jobs.slurm.controller import NodeAllocation, parse_allocation, parse_record
 from wattledger.jobs.slurm.gres import gpu_aliases
 from wattledger.records import JobName
 
@@ -128,10 +128,12 @@ def test_a_node_gets_its_own_share_of_a_job():
         ("n03", "0,8-9", "gpu:a:1(IDX:0),gpu:b:2(IDX:2,5),nic:1(IDX:1)"),
     ]
     output = shown(70, "x", shares[0]) + shown(7, "x", *shares)
-    assert parse_share(output, "7", "x", {"n02"}) == Share(4, [0, 1])
-    assert parse_share(output, "7", "x", {"n03"}) == Share(3, [0, 2, 5])
-    assert parse_share(output, "7", "x", {"n04"}) is None
-    assert parse_share(shown(7, "x", ("n1", "0", "gpu:1g.5gb:1(IDX:3)")), "7", "x", {"n1"}) == Share(1, [])
+    assert parse_allocation(output, "7", "x", {"n02"}) == NodeAllocation(4, [0, 1])
+    assert parse_allocation(output, "7", "x", {"n03"}) == NodeAllocation(3, [0, 2, 5])
+    assert parse_allocation(output, "7", "x", {"n04"}) is None
+    assert parse_allocation(
+        shown(7, "x", ("n1", "0", "gpu:1g.5gb:1(IDX:3)")), "7", "x", {"n1"}
+    ) == NodeAllocation(1, [])
 
 
 FORGED = shown(7, "x", ("n1", "0", ""))
@@ -140,7 +142,7 @@ FORGED = shown(7, "x", ("n1", "0", ""))
 @given(st.text() | st.just(f"x\n{FORGED}"), st.text() | st.just(f"\n{FORGED}"))
 def test_no_name_or_comment_forges_a_share(name, comment):
     output = shown(7, name, ("n1", "0-1", "gpu:2(IDX:2-3)"), comment=comment)
-    assert parse_share(output, "7", name, {"n1"}) == Share(2, [2, 3])
+    assert parse_allocation(output, "7", name, {"n1"}) == NodeAllocation(2, [2, 3])
 
 
 @pytest.mark.parametrize(
@@ -182,4 +184,4 @@ def test_no_reply_or_config_breaks_the_parsers(text):
     assert len(hostlist.expand(text)) <= hostlist.MAX_NAMES
     assert len(gpu_aliases(f"Name=gpu File={text}", {"n"}, [0])) <= 1
     assert parse_record(text, "7", "|") is None
-    assert parse_share(text, "7", text, {"n"}) is None
+    assert parse_allocation(text, "7", text, {"n"}) is None

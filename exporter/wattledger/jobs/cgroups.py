@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import re
 import resource
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -17,7 +16,7 @@ MAX_THREADS = 4096
 
 
 class Hierarchy:
-    """The one tree that counts CPU time. Trees overlap, so on a hybrid host only cpuacct is used."""
+    """Reads the cgroup tree that counts CPU time. A hybrid host's trees overlap, so only cpuacct is read."""
 
     parents_keep_time = True
 
@@ -27,36 +26,37 @@ class Hierarchy:
         v1 = [path for path in (top / "cpuacct", top / "cpu,cpuacct", top / "cpuacct,cpu") if path.is_dir()]
         v1 += [top] if (top / "cpuacct.usage").exists() else []
         self.version = 1 if v1 else 2
-        self.root = str(v1[0] if v1 else top / "unified" if (top / "unified").is_dir() else top)
+        v2 = top / "unified" if (top / "unified").is_dir() else top
+        self.root = str(v1[0] if v1 else v2)
         self.controller = "cpuacct" if v1 else ""
         self._counter = "/cpuacct.usage" if v1 else "/cpu.stat"
         self._threads = "tasks" if v1 else "cgroup.threads"
         # The other half is left for sockets and the store.
         self._spare_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
-        # The kernel's own file systems have no blocks. In a copy of the tree, a held file can be replaced.
+        # The kernel's own file systems have no blocks. In a copy of the tree, an open file can be replaced.
         self._is_copy = os.path.isdir(self.root) and os.statvfs(self.root).f_blocks > 0
 
     def may_hold_jobs(self, path: str) -> bool:
         return path.count("/") < MAX_DEPTH
 
-    def hold(self, path: str) -> int | None:
-        """A descriptor for `cpu_us`, which makes it several times cheaper; None if none can be spared."""
+    def open_counter(self, path: str) -> int | None:
+        """Open a descriptor that makes `cpu_us` several times cheaper. Return None if none can be spared."""
         if self._spare_descriptors > 0:
             with contextlib.suppress(OSError):
-                held = os.open(self.root + path + self._counter, os.O_RDONLY)
+                counter_fd = os.open(self.root + path + self._counter, os.O_RDONLY)
                 self._spare_descriptors -= 1
-                return held
+                return counter_fd
         return None
 
-    def release(self, held: int) -> None:
-        os.close(held)
+    def close_counter(self, counter_fd: int) -> None:
+        os.close(counter_fd)
         self._spare_descriptors += 1
 
-    def cpu_us(self, path: str, held: int | None) -> int | None:
-        """The time of a cgroup and all below it; None once it is gone."""
+    def cpu_us(self, path: str, counter_fd: int | None) -> int | None:
+        """Read the CPU time of a cgroup and its descendants, or None once it is gone."""
         try:
-            if held is not None and (not self._is_copy or os.fstat(held).st_nlink):
-                data = os.pread(held, 512, 0)
+            if counter_fd is not None and (not self._is_copy or os.fstat(counter_fd).st_nlink):
+                data = os.pread(counter_fd, 512, 0)
             else:
                 with open(self.root + path + self._counter, "rb", buffering=0) as file:
                     data = file.read(512)
@@ -79,7 +79,7 @@ class Hierarchy:
             yield from filter(None, map(int, procfs.read(f"{directory}/{file}").split()))
 
     def setting(self, path: str, file: str) -> str:
-        """A file such as `cpu.shares`. In version 1, each controller has a tree of its own."""
+        """Read a file such as `cpu.shares`. In version 1, each controller has a tree of its own."""
         tree = self.root if self.version == 2 else f"{self.host.cgroupfs}/{file.partition('.')[0]}"
         return procfs.read(f"{tree}{path}/{file}").strip()
 
@@ -88,22 +88,21 @@ class Hierarchy:
         return parse_cpu_list(self.setting(path, effective) or self.setting(path, "cpuset.cpus"))
 
     def subgroups(self, path: str) -> list[str]:
-        return [
-            f"{path}/{name}" for name in next(os.walk(self.root + path), ("", [], []))[1][:MAX_DIRECTORIES]
-        ]
+        _, names, _ = next(os.walk(self.root + path), ("", [], []))
+        return [f"{path}/{name}" for name in names[:MAX_DIRECTORIES]]
 
     @cached_property
     def online(self) -> frozenset[int]:
         return parse_cpu_list(procfs.read(f"{self.host.sysfs}/devices/system/cpu/online"))
 
     def pinned_cpus(self, path: str) -> frozenset[int]:
-        """The CPUs that a job is confined to, by a cpuset or by affinity; none if it may run anywhere."""
+        """Return the CPUs to which a cpuset or affinity confines a job; none if it may run anywhere."""
         if (own := self.cpuset(path)) and own != self.online:
             return own
         return self.affinity(self.pids(path, self._threads))
 
     def affinity(self, threads: Iterable[int]) -> frozenset[int]:
-        """Of threads, not processes: OpenMP binds each one to a core of its own."""
+        """Return the CPUs that these threads are bound to. OpenMP binds each thread, not the process."""
         allowed: set[int] = set()
         for count, thread in enumerate(threads):
             with contextlib.suppress(OSError):
@@ -111,26 +110,3 @@ class Hierarchy:
             if allowed >= self.online or count == MAX_THREADS:
                 return frozenset()
         return frozenset(allowed)
-
-
-class Freezer(Hierarchy):
-    """Version 1's freezer tree: the only place for Slurm's jobs without `jobacct_gather/cgroup`.
-
-    It counts no time, so that of its processes is added up. The sum falls when a step ends."""
-
-    parents_keep_time = False
-
-    def __init__(self, host: Host) -> None:
-        super().__init__(host)
-        self._cpuacct = self.root
-        self.root, self.controller, self._spare_descriptors = str(host.cgroupfs / "freezer"), "freezer", 0
-
-    def may_hold_jobs(self, path: str) -> bool:
-        found = re.fullmatch(r"(/slurm[^/]*)(/uid_\d+)?", path)
-        return found is not None and not (found[2] and os.path.isdir(self._cpuacct + found[1]))
-
-    def cpu_us(self, path: str, held: int | None) -> int | None:
-        if "/job_" not in path:
-            return 0
-        stats = (procfs.stat(self.host.procfs, pid) for pid in self.pids(path))
-        return sum(stat.own_us + stat.reaped_us for stat in stats if stat)

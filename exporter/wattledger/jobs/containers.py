@@ -1,9 +1,10 @@
-"""Docker and Podman. Names come from their files: either one's socket is as good as root."""
+"""Docker and Podman. Names come from their files, since access to their sockets amounts to root."""
 
 import os
 import pwd
 import re
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from wattledger.jobs import procfs
-from wattledger.jobs.job import Job
+from wattledger.jobs.job import LookupResult, TrackedJob
 from wattledger.jobs.scheduler import Scheduler
 from wattledger.records import Health, JobName
 
@@ -31,7 +32,7 @@ class _PodmanContainer(msgspec.Struct):
 
 
 def _load(path: Path, schema: type[T], owner: int | None) -> T:
-    """A rootless engine's file is its user's to replace, with a pipe or a link to someone else's."""
+    """Decode an engine's JSON file. A rootless user's may be a pipe or a link, which is refused."""
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode) or owner not in (None, status.st_uid):
@@ -40,15 +41,16 @@ def _load(path: Path, schema: type[T], owner: int | None) -> T:
 
 
 def _docker_name(directory: Path, container: str, owner: int | None) -> str:
-    return _load(directory / "containers" / container / "config.v2.json", _DockerConfig, owner).name.lstrip(
-        "/"
-    )
+    config = _load(directory / "containers" / container / "config.v2.json", _DockerConfig, owner)
+    return config.name.lstrip("/")
 
 
 def _podman_name(directory: Path, container: str, owner: int | None) -> str:
     for driver in os.listdir(directory):
+        if not driver.endswith("-containers"):
+            continue
         # Containers run with --rm are in volatile-containers.json.
-        for path in (directory / driver).glob("*containers.json") if driver.endswith("-containers") else ():
+        for path in (directory / driver).glob("*containers.json"):
             for entry in _load(path, list[_PodmanContainer], owner):
                 if entry.id == container and entry.names:
                     return entry.names[0]
@@ -57,35 +59,35 @@ def _podman_name(directory: Path, container: str, owner: int | None) -> str:
 
 class Containers(Scheduler):
     source = "container"
+    jobs_are_containers = True
     _fault = ""
 
-    def match(self, path: str, inode: int, outer: Job | None) -> Job | None:
+    def match(self, path: str, inode: int, outer: TrackedJob | None) -> TrackedJob | None:
         found = _CONTAINER.search(path)
-        if not found or (outer and outer.name.scheduler != "systemd"):
+        if not found or (outer and outer.source != "systemd"):
             return None
         short = found["id"][:12]
-        return Job(
-            self.key(inode), JobName(self.source, f"{self.site.node_name}/{short}", short), found["id"]
-        )
+        name = JobName(self.source, f"{self.context.node_name}/{short}", short)
+        return TrackedJob(self.source, self.key(inode), name, found["id"])
 
-    def look_up(self, job: Job) -> bool:
-        config, is_podman = self.site.config.containers, "libpod-" in job.path
+    def look_up(self, job: TrackedJob) -> Iterator[LookupResult]:
+        config, is_podman = self.context.config.containers, "libpod-" in job.path
         owner = int(found[1]) if (found := _USER.search(job.path)) else None
-        job.name = replace(job.name, user=procfs.user_name(owner))
+        name, fault = replace(job.name, user=procfs.user_name(owner)), ""
+        yield LookupResult(name, named=False)
         try:
             directory = Path(config.podman_dir if is_podman else config.docker_dir)
             if owner:
                 share = Path(pwd.getpwuid(owner).pw_dir, ".local/share")
                 directory = share / ("containers/storage" if is_podman else "docker")
-            name = (_podman_name if is_podman else _docker_name)(directory, job.ident, owner)
-            job.name, fault = replace(job.name, job_name=name), ""
+            read_name = _podman_name if is_podman else _docker_name
+            name = replace(name, job_name=read_name(directory, job.native_id, owner))
         except (OSError, ValueError, KeyError, RecursionError, msgspec.DecodeError) as error:
             fault = str(error)
         # A user's own files say nothing about the node's health, and nor does a container that is gone.
-        if not owner and (not fault or os.path.isdir(self.site.hierarchy.root + job.path)):
+        if not owner and (not fault or os.path.isdir(self.context.hierarchy.root + job.path)):
             self._fault = fault
-        job.named = True
-        return True
+        yield LookupResult(name)
 
     def health(self) -> Health:
         if self._fault:

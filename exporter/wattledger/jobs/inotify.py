@@ -15,7 +15,7 @@ class Inotify:
         self.fd: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
 
     def add(self, directory: str) -> int | None:
-        """The watch's number, or None past the kernel's limits."""
+        """Watch a directory. Return the watch's number, or None if the kernel refuses."""
         watch: int = self._libc.inotify_add_watch(self.fd, os.fsencode(directory), _CREATE_DELETE_MOVE)
         return watch if watch >= 0 else None
 
@@ -23,7 +23,7 @@ class Inotify:
         self._libc.inotify_rm_watch(self.fd, watch)
 
     def changed(self) -> set[int]:
-        """The watches with news since the last call. `OVERFLOW` among them means that some news was lost."""
+        """Return the watches with events since the last call. `OVERFLOW` means that events were lost."""
         watches: set[int] = set()
         while True:
             try:

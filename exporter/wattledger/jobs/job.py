@@ -1,63 +1,93 @@
-"""What is known about one job while it is tracked."""
+"""The state of one tracked job, and the results that look-ups hand to it."""
 
 import math
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from wattledger.records import JobName
 
 
-@dataclass(slots=True, eq=False, weakref_slot=True)
-class Job:
-    """Look-ups run in threads of their own. They only assign whole values, `named` last, and take no lock."""
+class LookupResult(NamedTuple):
+    """What a look-up learned about a job. A field that is None leaves the job's value as it is."""
 
+    name: JobName | None = None
+    named: bool = True
+    """False if a later result may improve the name."""
+    reserved_cpus: float | None = None
+    gpus: tuple[str, ...] | None = None
+
+
+@dataclass(slots=True, eq=False)
+class TrackedJob:
+    """One run of a job on this node. It is changed only under the tracker's lock; look-ups just read it."""
+
+    source: str
+    """The `source` of the scheduler that found it."""
     key: str
     name: JobName
-    """As the scheduler has it: neither cleaned nor mapped."""
-    ident: str = ""
-    """What the cgroup's path calls it: a Slurm id, a pod's UID, a container's id."""
+    """As the scheduler gives it, before cleaning and relabelling."""
+    native_id: str = ""
+    """What the scheduler looks it up by: a Slurm id, a pod's UID, a container's id or a uid."""
     path: str = ""
     """Its cgroup, below the hierarchy's root."""
     named: bool = False
-    nests: re.Pattern[str] | None = None
-    """The paths below it that may lead to other jobs."""
+    nested_paths: re.Pattern[str] | None = None
+    """The paths below its cgroup that may lead to other jobs."""
     exclusive: bool = False
-    """Its scheduler decides who pays, so no rule or claim takes processes out of it."""
-    team: str | None = None
-    """A team that no mapping may change."""
+    """If true, no process rule or claim may take processes out of it."""
+    fixed_team: str | None = None
+    """A team that no relabelling rule may change."""
     cpus: frozenset[int] = frozenset()
     reserved_cpus: float = 0.0
     gpus: tuple[str, ...] = ()
 
-    born: float = -math.inf
-    ended: float = math.inf
-    parts: int = 0
-    """How many cgroups or processes keep it alive."""
-    inner: int = 0
-    """How many directories are followed inside it."""
+    started_at: float = -math.inf
+    """In seconds since boot; minus infinity if it was running before the tracker started."""
+    ended_at: float = math.inf
+    members: int = 0
+    """How many cgroups or processes it consists of. It ends with the last of them."""
+    nested_cgroups: int = 0
     pending_us: int = 0
     """CPU time since the last sample. Below zero if a job inside it was read a moment later than it was."""
     inspect_at: float = 0.0
-    shown: tuple[JobName, JobName] | None = None
-    """`name` as last mapped, and the result."""
+    labels: JobName | None = None
+    """`name` after relabelling, cached until the name changes."""
     forgotten: bool = False
 
     @property
-    def over(self) -> bool:
-        """For look-ups, which can begin before the job has its first part."""
-        return self.ended < math.inf
+    def has_ended(self) -> bool:
+        return self.ended_at < math.inf
 
-    def join(self) -> None:
-        self.parts += 1
-        self.ended = math.inf
+    @property
+    def predates_tracker(self) -> bool:
+        return self.started_at == -math.inf
 
-    def leave(self, now: float) -> None:
-        self.parts -= 1
-        if not self.parts:
-            self.ended = now
+    def may_contain_jobs_at(self, path: str) -> bool:
+        return bool(self.nested_paths and self.nested_paths.fullmatch(path, len(self.path)))
 
-    def charge(self, cpu_us: int, outer: "Job | None") -> None:
-        """`outer` is the job around this one, whose counter includes the same time."""
+    def apply(self, result: LookupResult) -> None:
+        # A provisional name can arrive after the final one, from another thread.
+        if result.named or not self.named:
+            self.named = result.named
+            if result.name:
+                self.name, self.labels = result.name, None
+        if result.reserved_cpus is not None:
+            self.reserved_cpus = result.reserved_cpus
+        if result.gpus is not None:
+            self.gpus = result.gpus
+
+    def add_member(self) -> None:
+        self.members += 1
+        self.ended_at = math.inf
+
+    def remove_member(self, now: float) -> None:
+        self.members -= 1
+        if not self.members:
+            self.ended_at = now
+
+    def charge(self, cpu_us: int, outer: "TrackedJob | None") -> None:
+        """Add CPU time, and take it from `outer`, the enclosing job whose counter includes it too."""
         self.pending_us += cpu_us
         if outer:
             outer.pending_us -= cpu_us

@@ -1,12 +1,12 @@
 """Jobs that are trees of plain processes: those that a rule matches, and those that were claimed.
 
-A process that ends hands its time to the parent that waits for it. So a parent's count of such time, less
-what its children were seen to have, covers those too short to be seen and the last moments of the rest.
+When a process ends, the kernel adds its CPU time to the parent that waits for it. That total, less what was
+already charged to the children, covers children too short to be seen and the last moments of the others.
 """
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from wattledger.config.jobs import ProcessRule
 from wattledger.errors import UserError
 from wattledger.jobs import procfs
-from wattledger.jobs.job import Job
-from wattledger.jobs.scheduler import Scheduler, Site
+from wattledger.jobs.job import LookupResult, TrackedJob
+from wattledger.jobs.scheduler import Scheduler, SchedulerContext
 from wattledger.records import UNKNOWN, Health, JobName
 
 WALK_SECONDS = 0.5
@@ -24,18 +24,18 @@ _YOUNG_SECONDS = 5
 """A process that joins a job at this age or less brings all of its time with it."""
 _ROUNDING_US = 40_000
 """By how much a process's four times, each cut to hundredths of a second, can fall short."""
-_POLLED_MARK = "polled"
+_POLLED_CHECKPOINT = "polled"
 
 
 @dataclass(slots=True, eq=False)
-class Process:
+class TrackedProcess:
     pid: int
     stat: procfs.Stat
     check_at: float = 0.0
     """When to look again at its command and its cgroup, which `exec` and schedulers change."""
-    job: Job | None = None
-    outer: Job | None = None
-    """The job of its cgroup."""
+    job: TrackedJob | None = None
+    outer: TrackedJob | None = None
+    """The job that its cgroup belongs to."""
     claimed: bool = False
     credit_us: int = 0
     """Time of ended children that is already charged, and has yet to show in `stat.reaped_us`."""
@@ -45,16 +45,19 @@ class Processes(Scheduler):
     source = "process"
 
     def __init__(
-        self, site: Site, cgroup_job: Callable[[int], Job | None], admit: Callable[[Job], Job]
+        self,
+        context: SchedulerContext,
+        cgroup_job: Callable[[int], TrackedJob | None],
+        admit: Callable[[TrackedJob], TrackedJob],
     ) -> None:
-        super().__init__(site)
-        self._proc = site.host.procfs
+        super().__init__(context)
+        self._proc = context.host.procfs
         self._cgroup_job, self._admit = cgroup_job, admit
-        self._rules = [(rule, re.compile(rule.command or "")) for rule in site.config.processes]
+        self._rules = [(rule, re.compile(rule.command or "")) for rule in context.config.processes]
         self._uids = {rule.user: procfs.user_id(rule.user) for rule, _ in self._rules if rule.user}
-        self._all: dict[int, Process] = {}
-        self._members: dict[int, Process] = {}
-        self._departed: dict[int, Job] = {}
+        self._all: dict[int, TrackedProcess] = {}
+        self._members: dict[int, TrackedProcess] = {}
+        self._departed: dict[int, TrackedJob] = {}
         self._outside_parents: dict[int, procfs.Stat] = {}
         self._per_user: set[str] = set()
         self._fresh_from_us = 0
@@ -65,34 +68,37 @@ class Processes(Scheduler):
     def active(self) -> bool:
         return bool(self._rules or self._members)
 
-    def resume(self, marks: dict[str, int], now: float) -> None:
+    def resume(self, checkpoints: dict[str, int], now: float) -> None:
         """Charge the trees that were there before a restart for their growth since."""
-        self._fresh_from_us = marks.get(_POLLED_MARK, int(now * 1e6))
+        self._fresh_from_us = checkpoints.get(_POLLED_CHECKPOINT, int(now * 1e6))
         if self._rules:
             self._walk(now)
-        totals = self.marks()
+        totals = self.checkpoints()
         for job in {member.job for member in self._members.values() if member.job}:
-            if job.key in marks:
+            if job.key in checkpoints:
                 outer = next(member.outer for member in self._members.values() if member.job is job)
-                charged_us = max(0, totals[job.key] - marks[job.key])
+                charged_us = max(0, totals[job.key] - checkpoints[job.key])
                 job.charge(charged_us - job.pending_us, outer)
 
-    def marks(self) -> dict[str, int]:
-        marks = {_POLLED_MARK: int(self._walked_at * 1e6)} if self._rules else {}
+    def checkpoints(self) -> dict[str, int]:
+        checkpoints = {_POLLED_CHECKPOINT: int(self._walked_at * 1e6)} if self._rules else {}
         for member in self._members.values():
             if job := member.job:
-                marks[job.key] = marks.get(job.key, 0) + member.stat.own_us + member.stat.reaped_us
-        return marks
+                checkpoints[job.key] = (
+                    checkpoints.get(job.key, 0) + member.stat.own_us + member.stat.reaped_us
+                )
+        return checkpoints
 
     def poll(self, now: float, force: bool) -> None:
         if self.active and (force or now - self._walked_at >= WALK_SECONDS):
             self._charge_members(now)
-            self._newest = [] if force else self._newest
+            if force:
+                self._newest = []
             self._walk(now)
         if not self.active:
             self._all = {}
 
-    def claim(self, pid: int, name: JobName, team_of: Callable[[Job], str], now: float) -> Job:
+    def claim(self, pid: int, name: JobName, team_of: Callable[[TrackedJob], str], now: float) -> TrackedJob:
         self.poll(now, force=True)
         if not (stat := procfs.stat(self._proc, pid)):
             raise UserError(f"the exporter cannot see process {pid}")
@@ -104,11 +110,11 @@ class Processes(Scheduler):
         if not self.active:
             self._fresh_from_us = int(now * 1e6)
             self._walk(now)
-        process = self._all.setdefault(pid, Process(pid, stat))
+        process = self._all.setdefault(pid, TrackedProcess(pid, stat))
         former, key = process.job, self.key(f"claim-{pid}-{stat.started_us}")
         teams = (team_of(job) for job in (former, outer) if job)
         team = next((team for team in teams if team != UNKNOWN), None)
-        job = self._admit(Job(key, name, named=True, team=team))
+        job = self._admit(TrackedJob(self.source, key, name, named=True, fixed_team=team))
         process.claimed, family = True, {pid}
         for relative in sorted(self._all.values(), key=lambda other: other.stat.started_us):
             if (relative is process or relative.stat.parent in family) and relative.job is former:
@@ -121,31 +127,29 @@ class Processes(Scheduler):
     def release(self, pid: int, now: float) -> None:
         self.poll(now, force=True)
         if (process := self._members.get(pid)) and process.claimed:
-            self._bury(process, now)
+            self._remove_member(process, now)
             process.claimed = False
 
-    def job_of(self, pid: int) -> Job | None:
+    def job_of(self, pid: int) -> TrackedJob | None:
         member = self._members.get(pid)
         return member.job if member else None
 
-    def take_departed(self) -> dict[int, Job]:
-        """The members that have ended since the last call. A GPU's driver may yet report their work."""
+    def take_departed(self) -> dict[int, TrackedJob]:
+        """Return the members that ended since the last call. A GPU's driver may yet report their work."""
         departed, self._departed = self._departed, {}
         return departed
 
-    def look_up(self, job: Job) -> bool:
-        if job.ident:
-            job.name = replace(job.name, user=procfs.user_name(int(job.ident)))
-        job.named = True
-        return True
+    def look_up(self, job: TrackedJob) -> Iterator[LookupResult]:
+        user = procfs.user_name(int(job.native_id)) if job.native_id else job.name.user
+        yield LookupResult(replace(job.name, user=user))
 
-    def pids(self, job: Job) -> Iterable[int]:
+    def pids(self, job: TrackedJob) -> Iterable[int]:
         return (pid for pid, member in self._members.items() if member.job is job)
 
-    def inspect(self, job: Job) -> None:
+    def inspect(self, job: TrackedJob) -> None:
         tasks = (f"{self._proc}/{pid}/task" for pid in self.pids(job))
         threads = (int(thread) for task in tasks for thread in next(os.walk(task), ("", [], []))[1])
-        job.cpus = self.site.hierarchy.affinity(threads)
+        job.cpus = self.context.hierarchy.affinity(threads)
 
     def health(self) -> Health:
         if not self._rules:
@@ -162,44 +166,45 @@ class Processes(Scheduler):
         # Parents come first, so a child that is read alive is never also in its parent's figure.
         stats = {pid: procfs.stat(self._proc, pid) for pid in self._members}
         alive = {pid: s for pid, s in stats.items() if s and s.started_us == self._all[pid].stat.started_us}
-        ended: dict[int, list[Process]] = {}
+        ended: dict[int, list[TrackedProcess]] = {}
         for pid in stats.keys() - alive.keys():
-            heir, hops = self._members[pid].stat.parent, 0
-            while heir in stats and heir not in alive and hops < len(stats):
-                heir, hops = self._members[heir].stat.parent, hops + 1
-            ended.setdefault(heir, []).append(self._members[pid])
+            reaper, hops = self._members[pid].stat.parent, 0
+            while reaper in stats and reaper not in alive and hops < len(stats):
+                reaper, hops = self._members[reaper].stat.parent, hops + 1
+            ended.setdefault(reaper, []).append(self._members[pid])
             if job := self._members[pid].job:
                 self._departed[pid] = job
         for pid, stat in alive.items():
             self._charge_member(self._members[pid], stat, ended.pop(pid, []))
-        for heir, members in ended.items():
-            before, after = self._outside_parents.get(heir), procfs.stat(self._proc, heir)
+        for reaper, members in ended.items():
+            before, after = self._outside_parents.get(reaper), procfs.stat(self._proc, reaper)
             if before and after and before.started_us == after.started_us:
                 # The parent may have had other children, so take no more than all CPUs can have done.
                 most_us = int((now - self._walked_at) * 1e6) * (os.cpu_count() or 1)
                 most_us += _ROUNDING_US * len(members)
-                _share(min(after.reaped_us - before.reaped_us - _known_us(members), most_us), members)
+                _charge_equally(
+                    min(after.reaped_us - before.reaped_us - _known_us(members), most_us), members
+                )
         for pid in stats.keys() - alive.keys():
-            self._bury(self._all.pop(pid), now)
+            self._remove_member(self._all.pop(pid), now)
 
-    def _bury(self, process: Process, now: float) -> None:
-        # A claim ends with the process that made it, whatever that leaves running.
-        family = (
-            [other for other in self._members.values() if other.job is process.job] if process.claimed else []
-        )
-        for member in (process, *family):
+    def _remove_member(self, process: TrackedProcess, now: float) -> None:
+        leaving = [process]
+        if process.claimed:  # A claim ends with the process that made it, whatever that leaves running.
+            leaving += [other for other in self._members.values() if other.job is process.job]
+        for member in leaving:
             self._move(member, None, now)
 
-    def _charge_member(self, member: Process, stat: procfs.Stat, ended: list[Process]) -> None:
+    def _charge_member(self, member: TrackedProcess, stat: procfs.Stat, ended: list[TrackedProcess]) -> None:
         reaped_us = stat.reaped_us - member.stat.reaped_us - member.credit_us - _known_us(ended)
         # A parent that ignores its children is never told their time, so credit lasts for one round.
         member.credit_us = min(max(-reaped_us, 0), _known_us(ended))
-        _share(reaped_us, ended or [member])
-        _share(stat.own_us - member.stat.own_us, [member])
+        _charge_equally(reaped_us, ended or [member])
+        _charge_equally(stat.own_us - member.stat.own_us, [member])
         member.stat = stat
 
     def _walk(self, now: float) -> None:
-        # That file ends with the newest PID. It is far cheaper to read than the list of them all.
+        # loadavg ends with the newest PID, and is far cheaper to read than the list of all processes.
         newest = procfs.read(f"{self._proc}/loadavg").split()[-1:]
         if not newest or newest != self._newest or not self._all:
             self._newest = newest
@@ -219,12 +224,13 @@ class Processes(Scheduler):
             del self._all[pid]
         for pid in pids - self._all.keys():
             if stat := procfs.stat(self._proc, pid):
-                self._all[pid] = Process(pid, stat)
+                self._all[pid] = TrackedProcess(pid, stat)
 
-    def _check(self, process: Process, now: float) -> None:
+    def _check(self, process: TrackedProcess, now: float) -> None:
         age_seconds = now - process.stat.started_us / 1e6
         process.check_at = now + min(age_seconds, MAX_RECHECK_SECONDS * (1 + process.pid % 16 / 16))
-        job, is_new = process.job or self.job_of(process.stat.parent), not process.job
+        is_new = not process.job
+        job = process.job or self.job_of(process.stat.parent)
         # A rule for a command, unlike one for a user, takes processes out of a user's job.
         rule = self._rule_for(process.pid) if not job or job.key in self._per_user else None
         if not job and not rule:
@@ -241,12 +247,14 @@ class Processes(Scheduler):
             job = self._job_for(rule, process)
         self._move(process, job, now)
         if is_new and process.stat.started_us >= self._fresh_from_us:
-            _share(_known_us([process]), [process])
+            _charge_equally(_known_us([process]), [process])
 
     def _rule_for(self, pid: int) -> ProcessRule | None:
         # Kernel threads have no command line.
         command = procfs.command(self._proc, pid) if self._rules and pid != os.getpid() else ""
-        for rule, pattern in self._rules if command else ():
+        if not command:
+            return None
+        for rule, pattern in self._rules:
             if pattern.search(command) and (not rule.user or self._uids[rule.user] == self._uid(pid)):
                 return rule
         return None
@@ -255,39 +263,39 @@ class Processes(Scheduler):
         uid = procfs.uid(self._proc, pid)
         return -1 if uid is None else uid
 
-    def _job_for(self, rule: ProcessRule, process: Process) -> Job:
+    def _job_for(self, rule: ProcessRule, process: TrackedProcess) -> TrackedJob:
         uid = self._uid(process.pid)
         if rule.command:
             # The start time, in hundredths of a second since boot, tells apart two runs with one PID.
-            ident = f"{process.pid}-{self.site.host.boot_id[:4]}{process.stat.started_us // 10_000:x}"
+            run_id = f"{process.pid}-{self.context.host.boot_id[:4]}{process.stat.started_us // 10_000:x}"
             job_name = rule.job_name or procfs.read(f"{self._proc}/{process.pid}/comm")
         else:
-            ident, job_name = f"user-{uid}", rule.job_name or f"user-{uid}"
-            self._per_user.add(self.key(ident))
-        name = JobName(self.source, f"{self.site.node_name}/{ident}", job_name, rule.team or UNKNOWN)
-        return self._admit(Job(self.key(ident), name, str(uid) if uid >= 0 else ""))
+            run_id, job_name = f"user-{uid}", rule.job_name or f"user-{uid}"
+            self._per_user.add(self.key(run_id))
+        name = JobName(self.source, f"{self.context.node_name}/{run_id}", job_name, rule.team or UNKNOWN)
+        return self._admit(TrackedJob(self.source, self.key(run_id), name, str(uid) if uid >= 0 else ""))
 
-    def _move(self, process: Process, job: Job | None, now: float) -> None:
+    def _move(self, process: TrackedProcess, job: TrackedJob | None, now: float) -> None:
         former, process.job = process.job, job
         if job:
-            job.join()
+            job.add_member()
             process.outer = process.outer or self._cgroup_job(process.pid)
             self._members[process.pid] = process
         else:
             self._members.pop(process.pid, None)
         if former:
-            former.leave(now)
+            former.remove_member(now)
 
     def _note_outside_parents(self) -> None:
         parents = {member.stat.parent for member in self._members.values()} - self._members.keys()
         self._outside_parents = {pid: stat for pid in parents if (stat := procfs.stat(self._proc, pid))}
 
 
-def _known_us(processes: list[Process]) -> int:
+def _known_us(processes: list[TrackedProcess]) -> int:
     return sum(process.stat.own_us + process.stat.reaped_us + process.credit_us for process in processes)
 
 
-def _share(cpu_us: int, processes: list[Process]) -> None:
-    for process in processes if cpu_us > 0 else ():
-        if process.job:
+def _charge_equally(cpu_us: int, processes: list[TrackedProcess]) -> None:
+    for process in processes:
+        if process.job and cpu_us > 0:
             process.job.charge(cpu_us // len(processes), process.outer)

@@ -12,7 +12,7 @@ US_PER_JIFFY = 1_000_000 // os.sysconf("SC_CLK_TCK")
 
 
 def read(path: str, limit: int = 1 << 16) -> str:
-    """The start of a file, or nothing if it cannot be read."""
+    """Read the start of a file. Return an empty string if it cannot be read."""
     try:
         with open(path, "rb", buffering=0) as file:
             data = b""
@@ -57,7 +57,7 @@ def user_id(user: str) -> int | None:
 
 
 def user_name(uid: int | None) -> str:
-    """May wait for a directory service, so it belongs in a look-up thread."""
+    """Return a uid's name. This may wait for a directory service, so it must not be called in a tick."""
     if uid is None:
         return UNKNOWN
     try:

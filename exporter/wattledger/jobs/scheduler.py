@@ -1,51 +1,65 @@
-"""What every scheduler has in common: a pattern for its cgroups, and look-ups that never hold up a tick."""
+"""The base class of schedulers, and the queue that runs their look-ups without holding up a tick."""
 
 import heapq
 import itertools
 import logging
 import random
+import re
 import threading
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 
+from wattledger.backoff import Backoff
 from wattledger.config.jobs import JobsConfig
 from wattledger.host import Host
 from wattledger.jobs.cgroups import Hierarchy
-from wattledger.jobs.job import Job
+from wattledger.jobs.job import LookupResult, TrackedJob
 from wattledger.records import Health
 
 log = logging.getLogger(__name__)
 
+Lookup = Callable[[TrackedJob], Iterator[LookupResult]]
 
-def back_off(failures: int, first_seconds: float, most_seconds: float) -> float:
-    """Doubles with each failure, and is scattered so that nodes do not retry in step."""
-    return min(first_seconds * 2.0 ** min(failures, 20), most_seconds) * random.uniform(0.5, 1)
+
+def jitter(seconds: float) -> float:
+    """Shorten a pause at random, so that a cluster's nodes do not all retry at once."""
+    return seconds * random.uniform(0.5, 1)
+
+
+class RetryLookupError(Exception):
+    """Raised by a look-up that should be run again later. What it has yielded so far still counts."""
 
 
 @dataclass(frozen=True)
-class Site:
+class SchedulerContext:
     host: Host
     config: JobsConfig
     node_name: str
     hierarchy: Hierarchy
-    closed: threading.Event
+    closed: threading.Event = field(default_factory=threading.Event)
+    results: deque[tuple[str, LookupResult]] = field(default_factory=deque)
+    """Results with their job's key. Any thread may append one, and the tracker applies them in order."""
 
 
-class Lookups:
-    """Calls `look_up` on each job until it returns true, in a thread that lives while there is work."""
+class LookupQueue:
+    """Runs look-ups one at a time, in a thread that lives only while there is work."""
 
-    def __init__(self, look_up: Callable[[Job], bool], closed: threading.Event) -> None:
-        self._look_up = look_up
-        self._closed = closed
-        self._due: list[tuple[float, int, int, Job]] = []
+    def __init__(self, context: SchedulerContext) -> None:
+        self._context = context
+        self._due: list[tuple[float, int, TrackedJob, Lookup, Backoff]] = []
         self._order = itertools.count()
         self._changed = threading.Condition()
         self._running = False
 
-    def add(self, job: Job, delay_seconds: float = 0, failures: int = 0) -> None:
+    def add(self, job: TrackedJob, look_up: Lookup, delay_seconds: float) -> None:
+        self._schedule(job, look_up, Backoff(0.25, 30), delay_seconds)
+
+    def _schedule(self, job: TrackedJob, look_up: Lookup, backoff: Backoff, delay_seconds: float) -> None:
         with self._changed:
-            heapq.heappush(self._due, (time.monotonic() + delay_seconds, next(self._order), failures, job))
+            due_at = time.monotonic() + delay_seconds
+            heapq.heappush(self._due, (due_at, next(self._order), job, look_up, backoff))
             self._changed.notify()
             if not self._running:
                 threading.Thread(target=self._run, name="job look-ups", daemon=True).start()
@@ -54,53 +68,64 @@ class Lookups:
     def _run(self) -> None:
         while True:
             with self._changed:
-                if not self._due or self._closed.is_set():
+                if not self._due or self._context.closed.is_set():
                     self._running = False
                     return
                 if (seconds := self._due[0][0] - time.monotonic()) > 0:
                     self._changed.wait(seconds)
                     continue
-                _, _, failures, job = heapq.heappop(self._due)
+                _, _, job, look_up, backoff = heapq.heappop(self._due)
+            if job.forgotten:
+                continue
             try:
-                if not job.forgotten and not self._look_up(job):
-                    self.add(job, back_off(failures, 0.25, 30), failures + 1)
+                for result in look_up(job):
+                    self._context.results.append((job.key, result))
+            except RetryLookupError:
+                self._schedule(job, look_up, backoff, jitter(backoff.fail()))
             except Exception:
                 log.exception("cannot name job %r", job.key)
-                job.named = True
+                self._context.results.append((job.key, LookupResult(named=True)))
 
 
 class Scheduler:
-    source: str
+    """Recognises one kind of job by its cgroup's path, and finds its name and its reservations."""
 
-    def __init__(self, site: Site) -> None:
-        self.site = site
-        self.lookups = Lookups(self.look_up, site.closed)
+    source: str
+    jobs_are_containers = False
+    paths_in_containers: re.Pattern[str] | None = None
+    """If this scheduler can itself run in a container, the paths that lead from there to its jobs."""
+    own_hierarchy: Hierarchy | None = None
+    """A second cgroup tree, in which only this scheduler's jobs are looked for."""
+
+    def __init__(self, context: SchedulerContext) -> None:
+        self.context = context
+        self.lookups = LookupQueue(context)
         self.seen = False
 
-    def match(self, path: str, inode: int, outer: Job | None) -> Job | None:
-        """The job whose cgroup this is, if it is one of ours. `outer` is the job that it lies inside."""
+    def match(self, path: str, inode: int, outer: TrackedJob | None) -> TrackedJob | None:
+        """Return the job whose cgroup this is, if it is one of ours. `outer` is the enclosing job."""
         return None
 
-    def first_delay_seconds(self, job: Job) -> float:
+    def lookup_delay_seconds(self, job: TrackedJob) -> float:
         return 0
 
-    def look_up(self, job: Job) -> bool:
-        """Fill in the name and the reservations; false to be asked again later. It may block."""
+    def look_up(self, job: TrackedJob) -> Iterator[LookupResult]:
+        """Yield the job's name and reservations as they become known. It may block, but not change `job`."""
         raise NotImplementedError
 
-    def inspect(self, job: Job) -> None:
+    def inspect(self, job: TrackedJob) -> None:
         """Read where the job is pinned and what its cgroup reserves. Called now and then, in a tick."""
-        job.cpus = self.site.hierarchy.pinned_cpus(job.path)
+        job.cpus = self.context.hierarchy.pinned_cpus(job.path)
 
-    def pids(self, job: Job) -> Iterable[int]:
-        return self.site.hierarchy.pids(job.path)
+    def pids(self, job: TrackedJob) -> Iterable[int]:
+        return self.context.hierarchy.pids(job.path)
 
     def probe(self) -> None:
-        """Try what look-ups depend on, so that `health` can tell before there is a job. It may block."""
+        """Test what look-ups depend on, so that `health` shows a fault before any job runs. It may block."""
 
     def health(self) -> Health:
         raise NotImplementedError
 
-    def key(self, ident: object) -> str:
-        """Inodes and PIDs start again at each boot."""
-        return f"{self.source}:{ident}:{self.site.host.boot_id[:8]}"
+    def key(self, run_id: object) -> str:
+        """Make a job's key. It includes the boot id, since inodes and PIDs start again at each boot."""
+        return f"{self.source}:{run_id}:{self.context.host.boot_id[:8]}"

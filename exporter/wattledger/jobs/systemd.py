@@ -1,23 +1,24 @@
 """systemd: each service and scope is a job, and so is all that one logged-in user runs."""
 
 import re
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from wattledger.jobs import procfs
-from wattledger.jobs.job import Job
-from wattledger.jobs.scheduler import Scheduler, Site
+from wattledger.jobs.job import LookupResult, TrackedJob
+from wattledger.jobs.scheduler import Scheduler, SchedulerContext
 from wattledger.records import UNKNOWN, Health, JobName
 
 _UNIT = re.compile(r"/(?P<slice>[^/]+)\.slice/(?P<unit>[^/]+\.(?:service|scope))$")
 _USER = re.compile(r"/user\.slice/(?P<unit>user-(?P<uid>\d{1,10})\.slice)$")
 _STOCK_SLICE = re.compile(r"(system|machine|user|kubelet|runtime|podruntime)(-.*)?")
-# Their time is that of other jobs, or of what starts those jobs.
+# These units start other jobs or contain them, so they are not jobs themselves.
 _LAUNCHER = re.compile(r"slurmd\.service|.*slurmstepd\.scope|(libpod|crio)-conmon-.*")
 _ROOTLESS = re.compile(r"(/user@\d+\.service(/(user|machine|app)[^/]*\.slice){0,2}(/[^/]+\.service)?)?")
 _RUNTIMES = ("containerd.service", "k3s.service", "k3s-agent.service")
-_ITSELF = re.compile("")
-_SETTLE_SECONDS = 0.2
+_DIRECT_CHILDREN = re.compile("")
+_USER_SWITCH_SECONDS = 0.2
 
 
 def _unescape(name: str) -> str:
@@ -28,34 +29,32 @@ def _unescape(name: str) -> str:
 class Systemd(Scheduler):
     source = "systemd"
 
-    def __init__(self, site: Site) -> None:
-        super().__init__(site)
-        self._unaccounted = any(site.host.cgroupfs.glob("systemd/*.slice/*.service"))
+    def __init__(self, context: SchedulerContext) -> None:
+        super().__init__(context)
+        self._unaccounted = any(context.host.cgroupfs.glob("systemd/*.slice/*.service"))
 
-    def match(self, path: str, inode: int, outer: Job | None) -> Job | None:
+    def match(self, path: str, inode: int, outer: TrackedJob | None) -> TrackedJob | None:
         found = None if outer else _USER.search(path) or _UNIT.search(path)
         if not found or _LAUNCHER.fullmatch(unit := found["unit"]):
             return None
-        name = JobName(self.source, f"{self.site.node_name}/{unit}", _unescape(unit))
-        job = Job(self.key(inode), name)
+        name = JobName(self.source, f"{self.context.node_name}/{unit}", _unescape(unit))
+        job = TrackedJob(self.source, self.key(inode), name)
         if found.re is _USER:
-            job.ident, job.nests = found["uid"], _ROOTLESS
+            job.native_id, job.nested_paths = found["uid"], _ROOTLESS
         else:
             team = UNKNOWN if _STOCK_SLICE.fullmatch(found["slice"]) else _unescape(found["slice"])
             job.name = replace(name, team=team)
-            job.nests = _ITSELF if unit in _RUNTIMES else None
+            job.nested_paths = _DIRECT_CHILDREN if unit in _RUNTIMES else None
         return job
 
-    def first_delay_seconds(self, job: Job) -> float:
+    def lookup_delay_seconds(self, job: TrackedJob) -> float:
         # A unit's first process starts as root, and only then becomes its user.
-        return 0 if job.ident or job.born < 0 else _SETTLE_SECONDS
+        return 0 if job.native_id or job.predates_tracker else _USER_SWITCH_SECONDS
 
-    def look_up(self, job: Job) -> bool:
-        pid = next(self.site.hierarchy.pids(job.path), 0)
-        uid = int(job.ident) if job.ident else procfs.uid(self.site.host.procfs, pid)
-        job.name = replace(job.name, user=procfs.user_name(uid))
-        job.named = True
-        return True
+    def look_up(self, job: TrackedJob) -> Iterator[LookupResult]:
+        pid = next(self.context.hierarchy.pids(job.path), 0)
+        uid = int(job.native_id) if job.native_id else procfs.uid(self.context.host.procfs, pid)
+        yield LookupResult(replace(job.name, user=procfs.user_name(uid)))
 
     def health(self) -> Health:
         if self.seen:

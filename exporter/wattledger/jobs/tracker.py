@@ -7,7 +7,8 @@ import select
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -15,13 +16,13 @@ from wattledger.config.jobs import JobsConfig
 from wattledger.errors import UserError
 from wattledger.host import Host
 from wattledger.jobs import procfs
-from wattledger.jobs.cgroups import Freezer, Hierarchy
+from wattledger.jobs.cgroups import Hierarchy
 from wattledger.jobs.containers import Containers
-from wattledger.jobs.job import Job
+from wattledger.jobs.job import TrackedJob
 from wattledger.jobs.kubernetes import Kubernetes
 from wattledger.jobs.processes import Processes
-from wattledger.jobs.scheduler import Scheduler, Site
-from wattledger.jobs.slurm import IN_CONTAINER, Slurm
+from wattledger.jobs.scheduler import Scheduler, SchedulerContext
+from wattledger.jobs.slurm import Slurm
 from wattledger.jobs.systemd import Systemd
 from wattledger.jobs.tree import CgroupTree
 from wattledger.records import NAME_WAIT_SECONDS, Health, JobName, JobUse
@@ -29,54 +30,65 @@ from wattledger.relabel import Relabeller
 
 log = logging.getLogger(__name__)
 
+SCHEDULERS = (Slurm, Kubernetes, Containers, Systemd)
+"""The first to match a cgroup has it, so the most general comes last."""
 POLL_SECONDS = 0.25
-OWNER_SECONDS = 30
+OWNER_CACHE_SECONDS = 30
 MAX_INSPECT_SECONDS = 600
 MAX_DEBT_US = 1_000_000
-REST_PER_WORK = 20
+SLEEP_PER_CPU_SECOND = 20
 """Users can make cgroups as fast as they like, so following them is held to a twentieth of a CPU."""
 _MOUNT_REMEDY = "mount the host's /sys/fs/cgroup read-only, and name it with --path.cgroupfs"
 
 
 class JobTracker:
-    """Every method is thread-safe. Nothing here reads a meter, whatever happens to a cgroup."""
+    """Reports which jobs ran on this node, and what they used and held. Every method is thread-safe."""
 
     def __init__(self, host: Host, config: JobsConfig, node_name: str, marks: dict[str, int] | None) -> None:
-        self._site = site = Site(host, config, node_name, Hierarchy(host), threading.Event())
-        self._labels = Relabeller(config)
+        self._context = context = SchedulerContext(host, config, node_name, Hierarchy(host))
+        self._relabeller = Relabeller(config)
         self._lock = threading.Lock()
-        self._jobs: dict[str, Job] = {}
-        self._owners: dict[int, tuple[Job, float]] = {}
-        self._departed: dict[int, Job] = {}
-        self._marks = marks or {}
+        self._jobs: dict[str, TrackedJob] = {}
+        self._owners: dict[int, tuple[TrackedJob, float]] = {}
+        self._departed: dict[int, TrackedJob] = {}
+        self._checkpoints = marks or {}
         self._has_history = marks is not None
-        self._slurm = Slurm(site)
-        self._processes = Processes(site, self._cgroup_job, self._admit)
-        # The first to match a cgroup has it, so the most general comes last.
-        schedulers = (self._slurm, Kubernetes(site), Containers(site), Systemd(site), self._processes)
+        self._processes = Processes(context, self._cgroup_job, self._admit)
+        schedulers = [*(scheduler(context) for scheduler in SCHEDULERS), self._processes]
         self._schedulers = {scheduler.source: scheduler for scheduler in schedulers}
-        self._slurm_may_nest = self._slurm.controller.installed()
+        self._paths_in_containers = next(filter(None, (s.paths_in_containers for s in schedulers)), None)
         self._fault, self._fault_at = "", 0.0
         self._now = -math.inf
         self._sampled_at = now = host.clock.now().uptime
-        self._trees = [CgroupTree(site.hierarchy, self._match, self._marks, now)]
-        if site.hierarchy.version == 1 and (host.cgroupfs / "freezer").is_dir():
-            self._trees.insert(0, CgroupTree(Freezer(host), self._match_frozen, self._marks, now))
-        self._processes.resume(self._marks, now)
+        self._main_tree = CgroupTree(
+            context.hierarchy, partial(self._match, schedulers, 1), self._checkpoints, now
+        )
+        # Two trees can use the same inode numbers, so those of a scheduler's own tree are negated.
+        self._trees = [
+            CgroupTree(scheduler.own_hierarchy, partial(self._match, [scheduler], -1), self._checkpoints, now)
+            for scheduler in schedulers
+            if scheduler.own_hierarchy
+        ]
+        self._trees.append(self._main_tree)
+        self._processes.resume(self._checkpoints, now)
         self._wake = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._follower = threading.Thread(target=self._follow, name="cgroups", daemon=True)
         self._follower.start()
 
     def sample(self) -> list[JobUse]:
-        """Every live job, and once more each that ended; one that ended unnamed stays up to 15 s longer."""
+        """Return each job's use since the last sample.
+
+        A job that has ended is listed once more, or for up to `NAME_WAIT_SECONDS` while it has no name."""
         with self._lock:
-            now = self._tell_time()
-            self._fault = self._fault if self._fault_at >= self._sampled_at else ""
+            now = self._read_clock()
+            if self._fault_at < self._sampled_at:
+                self._fault = ""
             self._guarded(self._read_all, now)
+            self._apply_lookups()
             uses = [self._use(job, now) for job in self._jobs.values()]
             for use in uses:
                 job = self._jobs[use.key]
-                if not job.parts and (use.named or now - job.ended >= NAME_WAIT_SECONDS):
+                if not job.members and (use.named or now - job.ended_at >= NAME_WAIT_SECONDS):
                     job.forgotten = True
                     del self._jobs[use.key]
             self._owners = {pid: known for pid, known in self._owners.items() if known[1] > self._sampled_at}
@@ -85,33 +97,33 @@ class JobTracker:
             return uses
 
     def marks(self) -> dict[str, int]:
-        """The counters as of the last sample, for the next tracker of this boot to go on from."""
-        return self._marks
+        """Return the CPU counters as of the last sample, from which a restarted tracker continues."""
+        return self._checkpoints
 
     def owners(self, pids: Iterable[int]) -> dict[int, str]:
-        """The key of each PID's job. One that has just exited is known if it was asked for or followed."""
+        """Return the key of each PID's job. Owners are cached, to place a process that has just exited."""
         with self._lock:
-            now, keys = self._tell_time(), {}
+            now, keys = self._read_clock(), {}
             for pid in pids:
                 if member := self._processes.job_of(pid) or self._departed.get(pid):
-                    self._owners[pid] = (member, now + OWNER_SECONDS)
+                    self._owners[pid] = (member, now + OWNER_CACHE_SECONDS)
                 job, until = self._owners.get(pid, (None, 0))
-                if (not job or not job.parts or until <= now) and (found := self._cgroup_job(pid)):
+                if (not job or not job.members or until <= now) and (found := self._cgroup_job(pid)):
                     job = found
-                    self._owners[pid] = (job, now + OWNER_SECONDS)
+                    self._owners[pid] = (job, now + OWNER_CACHE_SECONDS)
                 if job:
                     keys[pid] = job.key
             return keys
 
     def ages(self, keys: Iterable[str]) -> dict[str, float]:
-        """In seconds, where known. A job that was here before us is as old as its oldest process."""
+        """Return the jobs' ages in seconds. One that predates the tracker is as old as its oldest process."""
         with self._lock:
-            now, ages = self._tell_time(), {}
+            now, ages = self._read_clock(), {}
             for job in filter(None, map(self._jobs.get, keys)):
-                began = job.born
-                if began == -math.inf:
-                    pids = self._scheduler_of(job).pids(job)
-                    stats = filter(None, (procfs.stat(self._site.host.procfs, pid) for pid in pids))
+                began = job.started_at
+                if job.predates_tracker:
+                    pids = self._schedulers[job.source].pids(job)
+                    stats = filter(None, (procfs.stat(self._context.host.procfs, pid) for pid in pids))
                     began = min((stat.started_us / 1e6 for stat in stats), default=began)
                 if began > -math.inf:
                     ages[job.key] = max(0, now - began)
@@ -122,19 +134,20 @@ class JobTracker:
 
         It keeps any team that it is in. Raises UserError if it is in a Slurm job or a pod, or is gone."""
         with self._lock:
-            if self._site.closed.is_set():
+            if self._context.closed.is_set():
                 raise UserError("the exporter is stopping")
-            job = self._processes.claim(pid, name, lambda job: self._shown(job).team, self._tell_time())
+            self._apply_lookups()  # The claim inherits a team, which a look-up may just have found.
+            job = self._processes.claim(pid, name, lambda job: self._labels_of(job).team, self._read_clock())
             os.eventfd_write(self._wake, 1)
             return job.key
 
     def release(self, pid: int) -> None:
         """End the job that a process claimed, although the process lives on."""
         with self._lock:
-            self._processes.release(pid, self._tell_time())
+            self._processes.release(pid, self._read_clock())
 
     def settle(self, seconds: float) -> None:
-        """Wait for the first look-ups, so that `health` and the names are worth showing once."""
+        """Wait up to `seconds` for the first look-ups, for a command that shows `health` only once."""
         deadline = time.monotonic() + seconds
         probes = [threading.Thread(target=s.probe, daemon=True) for s in self._schedulers.values()]
         for probe in probes:
@@ -142,7 +155,8 @@ class JobTracker:
         while time.monotonic() < deadline:
             down = {health.source for health in self.health() if health.state == "down"}
             with self._lock:
-                awaited = {self._scheduler_of(job).source for job in self._jobs.values() if not job.named}
+                self._apply_lookups()
+                awaited = {job.source for job in self._jobs.values() if not job.named}
             if awaited <= down and not any(probe.is_alive() for probe in probes):
                 return
             time.sleep(0.02)
@@ -151,8 +165,8 @@ class JobTracker:
         return [self._cgroup_health(), *(scheduler.health() for scheduler in self._schedulers.values())]
 
     def close(self) -> None:
-        if not self._site.closed.is_set():
-            self._site.closed.set()
+        if not self._context.closed.is_set():
+            self._context.closed.set()
             os.eventfd_write(self._wake, 1)
             self._follower.join()
             with self._lock:
@@ -160,93 +174,103 @@ class JobTracker:
                     tree.close()
                 os.close(self._wake)
 
-    def _tell_time(self) -> float:
-        self._now = self._site.host.clock.now().uptime
+    def _read_clock(self) -> float:
+        self._now = self._context.host.clock.now().uptime
         return self._now
 
-    def _match(self, path: str, inode: int, outer: Job | None) -> Job | None:
+    def _match(
+        self,
+        schedulers: Sequence[Scheduler],
+        inode_sign: int,
+        path: str,
+        inode: int,
+        outer: TrackedJob | None,
+    ) -> TrackedJob | None:
         # The inode tells apart two runs with one path, and the path two jobs that got one inode in turn.
-        inode += zlib.crc32(os.fsencode(path)) << 32
-        for scheduler in self._schedulers.values():
+        inode = inode_sign * inode + (zlib.crc32(os.fsencode(path)) << 32)
+        for scheduler in schedulers:
             if job := scheduler.match(path, inode, outer):
-                job.path = job.path or path
-                if self._slurm_may_nest and not outer and scheduler.source in ("kubernetes", "container"):
-                    job.nests = IN_CONTAINER
+                job.path = path
+                if scheduler.jobs_are_containers and not outer:
+                    job.nested_paths = self._paths_in_containers
                 return self._admit(job)
         return None
 
-    def _admit(self, job: Job) -> Job:
-        """The job of that key: this one, unless it is known already."""
+    def _admit(self, job: TrackedJob) -> TrackedJob:
+        """Start to track a job and return it. If its key is tracked already, return that job instead."""
         if job.key not in self._jobs:
-            scheduler = self._scheduler_of(job)
-            self._jobs[job.key], job.born, scheduler.seen = job, self._now, True
-            scheduler.lookups.add(job, scheduler.first_delay_seconds(job))
+            self._jobs[job.key] = job
+            job.started_at = self._now
+            scheduler = self._schedulers[job.source]
+            scheduler.seen = True
+            scheduler.lookups.add(job, scheduler.look_up, scheduler.lookup_delay_seconds(job))
         return self._jobs[job.key]
 
-    def _match_frozen(self, path: str, inode: int, outer: Job | None) -> Job | None:
-        # Each tree numbers its inodes from the start.
-        return self._match(path, -inode, outer) if path.startswith("/slurm") else None
+    def _apply_lookups(self) -> None:
+        while self._context.results:
+            key, result = self._context.results.popleft()
+            if job := self._jobs.get(key):
+                job.apply(result)
 
-    def _scheduler_of(self, job: Job) -> Scheduler:
-        return self._schedulers[job.key.partition(":")[0]]
-
-    def _cgroup_job(self, pid: int) -> Job | None:
+    def _cgroup_job(self, pid: int) -> TrackedJob | None:
         return next(filter(None, (tree.job_of(pid) for tree in self._trees)), None)
 
     def _read_all(self, now: float) -> None:
-        marks: dict[str, int] = {}
+        checkpoints: dict[str, int] = {}
         for tree in self._trees:
             tree.read_all(now)
-            marks |= tree.marks()
+            checkpoints |= tree.checkpoints()
         self._processes.poll(now, force=True)
-        self._marks = marks | self._processes.marks()
+        self._checkpoints = checkpoints | self._processes.checkpoints()
         for job in self._jobs.values():
-            if job.inspect_at <= now and job.parts:
+            if job.inspect_at <= now and job.members:
                 # Pinning mostly happens as a job starts, so it is looked at ever more rarely.
-                job.inspect_at = now + min(2 * (now - job.born), MAX_INSPECT_SECONDS)
-                self._scheduler_of(job).inspect(job)
+                job.inspect_at = now + min(2 * (now - job.started_at), MAX_INSPECT_SECONDS)
+                self._schedulers[job.source].inspect(job)
 
-    def _use(self, job: Job, now: float) -> JobUse:
-        named = job.named  # Before the name, which a look-up may be about to improve.
-        cpu_us = max(job.pending_us, 0) if self._has_history else 0
-        job.pending_us = max(min(job.pending_us, 0), -MAX_DEBT_US) if self._has_history else 0
+    def _use(self, job: TrackedJob, now: float) -> JobUse:
+        if not self._has_history:
+            job.pending_us = 0  # With no earlier sample, this time was used before metering began.
+        cpu_us = max(job.pending_us, 0)
+        job.pending_us = max(job.pending_us - cpu_us, -MAX_DEBT_US)
         presence = 1.0
-        if job.born > self._sampled_at or job.ended < now:
-            seconds = min(job.ended, now) - max(job.born, self._sampled_at)
+        if job.started_at > self._sampled_at or job.ended_at < now:
+            seconds = min(job.ended_at, now) - max(job.started_at, self._sampled_at)
             presence = max(seconds, 0) / max(now - self._sampled_at, 1e-9)
         return JobUse(
             job.key,
-            self._shown(job),
-            named,
+            self._labels_of(job),
+            job.named,
             cpu_us,
             job.cpus,
             job.reserved_cpus,
             job.gpus,
             presence,
-            max(0, now - job.ended),
+            max(0, now - job.ended_at),
         )
 
-    def _shown(self, job: Job) -> JobName:
-        name = job.name
-        if not job.shown or job.shown[0] is not name:
-            mapped = self._labels.apply(name)
-            job.shown = (name, replace(mapped, team=job.team) if job.team else mapped)
-        return job.shown[1]
+    def _labels_of(self, job: TrackedJob) -> JobName:
+        if not job.labels:
+            job.labels = self._relabeller.apply(job.name)
+            if job.fixed_team:
+                job.labels = replace(job.labels, team=job.fixed_team)
+        return job.labels
 
     def _follow(self) -> None:
-        news = select.poll()
+        """Notice cgroups and processes as they come and go between ticks. Runs in a thread of its own."""
+        poller = select.poll()
         for descriptor in (self._wake, *(tree.inotify.fd for tree in self._trees if tree.inotify.fd >= 0)):
-            news.register(descriptor, select.POLLIN)
-        while not self._site.closed.is_set():
+            poller.register(descriptor, select.POLLIN)
+        while not self._context.closed.is_set():
             polling = self._processes.active or any(tree.young for tree in self._trees)
-            if self._wake in dict(news.poll(POLL_SECONDS * 1000 if polling else None)):
+            if self._wake in dict(poller.poll(POLL_SECONDS * 1000 if polling else None)):
                 os.eventfd_read(self._wake)
             started = time.thread_time()
             with self._lock:
-                self._guarded(self._catch_up, self._tell_time())
-            self._site.closed.wait((time.thread_time() - started) * REST_PER_WORK)
+                self._guarded(self._follow_once, self._read_clock())
+            self._context.closed.wait((time.thread_time() - started) * SLEEP_PER_CPU_SECOND)
 
-    def _catch_up(self, now: float) -> None:
+    def _follow_once(self, now: float) -> None:
         for tree in self._trees:
             tree.follow(now)
         self._processes.poll(now, force=False)
@@ -260,14 +284,14 @@ class JobTracker:
             self._fault, self._fault_at = repr(error), now
 
     def _cgroup_health(self) -> Health:
-        hierarchy = self._site.hierarchy
+        hierarchy = self._context.hierarchy
         if self._fault:
             return Health("cgroups", "down", f"jobs are not followed: {self._fault}", "please report this")
         if not self._jobs and hierarchy.cpu_us("", None) is None and not any(hierarchy.subgroups("")):
             return Health("cgroups", "down", f"{hierarchy.root} is no cgroup tree", _MOUNT_REMEDY)
         if not self._jobs and os.path.exists(f"{hierarchy.root}/cgroup.type"):  # The real root has none.
             return Health("cgroups", "absent", "only a container's own cgroup can be seen", _MOUNT_REMEDY)
-        if self._trees[-1].unwatched:
+        if self._main_tree.unwatched:
             remedy = "raise the sysctls fs.inotify.max_user_watches and fs.inotify.max_user_instances"
             return Health(
                 "cgroups", "down", "jobs shorter than a tick are missed: inotify is refused", remedy

@@ -1,17 +1,16 @@
 """Kubernetes: each pod is counted, and named after what owns it."""
 
-import math
 import os
 import re
 import threading
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
-from weakref import WeakValueDictionary
 
-from wattledger.jobs.job import Job
+from wattledger.jobs.job import LookupResult, TrackedJob
 from wattledger.jobs.kubernetes.devices import pod_gpus
-from wattledger.jobs.kubernetes.owners import Metadata, job_name
-from wattledger.jobs.scheduler import Scheduler, Site
+from wattledger.jobs.kubernetes.owners import PodMetadata, job_name
+from wattledger.jobs.scheduler import RetryLookupError, Scheduler, SchedulerContext
 from wattledger.records import Health, JobName
 
 if TYPE_CHECKING:
@@ -27,58 +26,55 @@ KEEP_DELETED_SECONDS = 60
 
 class Kubernetes(Scheduler):
     source = "kubernetes"
+    jobs_are_containers = True
 
-    def __init__(self, site: Site) -> None:
-        super().__init__(site)
-        self._config = config = site.config.kubernetes
-        self._lock = threading.Lock()
-        self._jobs: WeakValueDictionary[str, Job] = WeakValueDictionary()
-        self._pods: dict[str, tuple[JobName, tuple[str, str]]] = {}
+    def __init__(self, context: SchedulerContext) -> None:
+        super().__init__(context)
+        self._config = config = context.config.kubernetes
+        self._pods: dict[str, PodMetadata] = {}
+        """By the UID in the cgroup's path. Only the watch's thread changes it."""
         self._deleted: dict[str, float] = {}
         self._gpus: dict[tuple[str, str], tuple[str, ...]] = {}
         self._devices_fault = ""
         in_cluster = os.environ.get("KUBERNETES_SERVICE_HOST") and os.path.exists(config.token_file)
         self._has_api = bool(config.api_url or in_cluster)
         self._watch: PodWatch | None = None
-        self._lists = 0
+        self._has_listed = False
 
-    def match(self, path: str, inode: int, outer: Job | None) -> Job | None:
+    def match(self, path: str, inode: int, outer: TrackedJob | None) -> TrackedJob | None:
         found = _POD.search(path)
         if not found or "/user.slice/" in path:
             return None
         uid = found["uid"].replace("_", "-")
-        job = Job(self.key(uid), JobName(self.source, uid, uid), uid, exclusive=True)
-        with self._lock:
-            known = self._jobs.get(uid)
-            self._jobs[uid] = job = known if known and not known.forgotten else job
-        return job
+        # If the watch has yet to see the pod, it sends the name as a result later.
+        pod = self._pods.get(uid)
+        name = job_name(pod, self._config) if pod else JobName(self.source, uid, uid)
+        return TrackedJob(self.source, self.key(uid), name, uid, named=pod is not None, exclusive=True)
 
-    def look_up(self, job: Job) -> bool:
+    def look_up(self, job: TrackedJob) -> Iterator[LookupResult]:
+        """Yield the pod's GPUs and, until the watch has seen the pod, the name of its log directory."""
         if self._has_api and not self._watch:
-            # Only now: a node with no pods neither loads TLS nor contacts anything.
+            # Imported here, so that a node with no pods neither loads urllib3 nor contacts anything.
             from wattledger.jobs.kubernetes.watch import PodWatch
 
-            self._watch = PodWatch(self.site.node_name, self._config, self._listed, self._changed)
-            threading.Thread(
-                target=self._watch.run, args=[self.site.closed], name="pods", daemon=True
-            ).start()
-        with self._lock:
-            name, pod = self._pods.get(job.ident) or (None, None)
-            if name:
-                job.name, job.named = name, True
-        if not pod and (logged := self._from_logs(job.ident)):
-            pod = (logged.namespace, logged.name)
-            with self._lock:
-                if not job.named:
-                    job.name, job.named = job_name(logged, self._config), not self._watch
-        if not pod and not self._watch and not os.access(self._config.pod_logs_dir, os.R_OK):
-            job.named = True
-            return True
-        return pod is not None and (job.over or self._reserve_gpus(job, pod)) and job.named
+            self._watch = PodWatch(self.context.node_name, self._config, self._listed, self._changed)
+            closed = self.context.closed
+            threading.Thread(target=self._watch.run, args=[closed], name="pods", daemon=True).start()
+        pod = self._pods.get(job.native_id)
+        if not pod and (pod := self._from_logs(job.native_id)):
+            yield LookupResult(job_name(pod, self._config), named=not self._has_api)
+        if not pod:
+            if self._has_api or os.access(self._config.pod_logs_dir, os.R_OK):
+                raise RetryLookupError
+            yield LookupResult(named=True)  # No source of names exists, so it keeps its UID.
+        elif not job.has_ended:
+            yield LookupResult(named=False, gpus=self._reserved_gpus(job, pod))
+        if self._has_api and job.native_id not in self._pods and not job.named:
+            raise RetryLookupError
 
-    def inspect(self, job: Job) -> None:
+    def inspect(self, job: TrackedJob) -> None:
         super().inspect(job)
-        hierarchy, setting = self.site.hierarchy, self.site.hierarchy.setting
+        hierarchy, setting = self.context.hierarchy, self.context.hierarchy.setting
         # The kubelet pins a pod's containers, but neither the pod nor its sandbox.
         cpusets = set(map(hierarchy.cpuset, hierarchy.subgroups(job.path))) - {hierarchy.cpuset(job.path)}
         job.cpus = frozenset().union(*cpusets) or job.cpus
@@ -99,53 +95,52 @@ class Kubernetes(Scheduler):
         if not self._has_api:
             remedy = "use the Helm chart, or set jobs.kubernetes.api_url, token_file and ca_file"
             return Health(self.source, "down", "pods do not roll up to their owners: no API server", remedy)
-        if self._lists and not self._pods:
-            detail = f"the API server lists no pods on node {self.site.node_name}"
+        if self._has_listed and not self._pods:
+            detail = f"the API server lists no pods on node {self.context.node_name}"
             return Health(self.source, "down", detail, "set --node-name to the name in `kubectl get nodes`")
         if self._devices_fault:
             remedy = f"mount the directory of {self._config.pod_resources_socket}, and run as uid 0"
             return Health(self.source, "down", f"GPU reservations are unknown: {self._devices_fault}", remedy)
         return Health(self.source, "up", "pods named by the API server")
 
-    def _from_logs(self, uid: str) -> Metadata | None:
+    def _from_logs(self, uid: str) -> PodMetadata | None:
         try:
             entries = [entry.split("_") for entry in os.listdir(self._config.pod_logs_dir)]
         except OSError:
             return None
-        return next((Metadata(e[1], e[0], uid) for e in entries if len(e) == 3 and e[2] == uid), None)
+        return next((PodMetadata(e[1], e[0], uid) for e in entries if len(e) == 3 and e[2] == uid), None)
 
-    def _reserve_gpus(self, job: Job, pod: tuple[str, str]) -> bool:
+    def _reserved_gpus(self, job: TrackedJob, pod: PodMetadata) -> tuple[str, ...]:
         path = self._config.pod_resources_socket
         try:
-            # One reply serves the pods that were here before us. A new pod needs its own, since the kubelet
-            # lists a pod before it gives it devices.
-            if job.born > -math.inf or pod not in self._gpus:
+            # One reply serves all pods that predate the tracker. A new pod needs a fresh one, since the
+            # kubelet lists a pod before it gives it devices.
+            if not job.predates_tracker or (pod.namespace, pod.name) not in self._gpus:
                 self._gpus = pod_gpus(path)
         except (OSError, ValueError) as error:
-            # On a node with no GPU, nothing is lost.
-            has_gpus = (self.site.host.procfs / "driver/nvidia").exists() or os.path.exists("/dev/kfd")
-            self._devices_fault = f"{path}: {error}" if has_gpus or os.path.exists(path) else ""
-            return not self._devices_fault
-        job.gpus, self._devices_fault = self._gpus.get(pod, ()), ""
-        return True
+            has_gpus = (self.context.host.procfs / "driver/nvidia").exists() or os.path.exists("/dev/kfd")
+            if has_gpus or os.path.exists(path):  # A node with no GPU does not need the socket.
+                self._devices_fault = f"{path}: {error}"
+                raise RetryLookupError from error
+            self._gpus = {}
+        self._devices_fault = ""
+        return self._gpus.get((pod.namespace, pod.name), ())
 
-    def _listed(self, pods: list[Metadata]) -> None:
+    def _listed(self, pods: list[PodMetadata]) -> None:
         for uid in self._pods.keys() - {pod.cgroup_uid for pod in pods}:
             self._deleted.setdefault(uid, time.monotonic())
         for pod in pods:
             self._changed(pod, exists=True)
-        self._lists += 1
+        self._has_listed = True
 
-    def _changed(self, pod: Metadata, exists: bool) -> None:
-        uid, name, now = pod.cgroup_uid, job_name(pod, self._config), time.monotonic()
-        with self._lock:
-            self._pods[uid] = (name, (pod.namespace, pod.name))
-            if job := self._jobs.get(uid):
-                job.name, job.named = name, True
-            self._deleted.pop(uid, None)
-            if not exists:
-                self._deleted[uid] = now  # Its cgroup may yet have to be named.
-            while (
-                self._deleted and self._deleted[old := next(iter(self._deleted))] < now - KEEP_DELETED_SECONDS
-            ):
-                del self._deleted[old], self._pods[old]
+    def _changed(self, pod: PodMetadata, exists: bool) -> None:
+        uid, now = pod.cgroup_uid, time.monotonic()
+        self._pods[uid] = pod
+        self.context.results.append((self.key(uid), LookupResult(job_name(pod, self._config))))
+        self._deleted.pop(uid, None)
+        if not exists:
+            self._deleted[uid] = now  # It is kept for a while, as its cgroup may yet have to be named.
+        for old_uid, deleted_at in list(self._deleted.items()):
+            if now - deleted_at <= KEEP_DELETED_SECONDS:
+                break
+            del self._deleted[old_uid], self._pods[old_uid]

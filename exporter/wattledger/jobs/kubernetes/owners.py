@@ -15,7 +15,7 @@ _RAY_JOB_CLUSTER = re.compile(r"(.+)-raycluster-[a-z0-9]{5}")
 _LONG_LIVED = ("StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController")
 
 
-class Owner(Struct, frozen=True, gc=False):
+class OwnerReference(Struct, frozen=True, gc=False):
     kind: str
     name: str
     uid: str = ""
@@ -26,7 +26,7 @@ class _Annotations(Struct, frozen=True, gc=False, rename={"mirror": "kubernetes.
     mirror: str = ""
 
 
-class Metadata(Struct, frozen=True, rename="camel"):
+class PodMetadata(Struct, frozen=True, rename="camel"):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -34,16 +34,16 @@ class Metadata(Struct, frozen=True, rename="camel"):
     creation_timestamp: datetime | None = None
     labels: dict[str, str] = {}
     annotations: _Annotations = _Annotations()
-    owner_references: list[Owner] = []
+    owner_references: list[OwnerReference] = []
 
     @property
     def cgroup_uid(self) -> str:
-        """A static pod runs under the hash of its file, not under the UID of its mirror in the API."""
+        """The UID in its cgroup's path. For a static pod that is its file's hash, not its UID in the API."""
         mirror = self.annotations.mirror
         return mirror if re.fullmatch("[0-9a-f]{32}", mirror) else self.uid
 
 
-def job_name(pod: Metadata, config: KubernetesConfig) -> JobName:
+def job_name(pod: PodMetadata, config: KubernetesConfig) -> JobName:
     kind, name, run = _workload(pod)
     return JobName(
         "kubernetes",
@@ -54,11 +54,13 @@ def job_name(pod: Metadata, config: KubernetesConfig) -> JobName:
     )
 
 
-def _workload(pod: Metadata) -> tuple[str, str, str]:
-    """Its kind, its name, and what tells this run from the next one of that name."""
+def _workload(pod: PodMetadata) -> tuple[str, str, str]:
+    """Return the workload's kind, its name, and what tells this run from the next one of that name."""
     label = pod.labels.get
     owners = sorted(pod.owner_references, key=lambda owner: not owner.controller)
-    owner = owners[0] if owners and owners[0].kind != "Node" else Owner("Pod", pod.name, pod.cgroup_uid)
+    owner = (
+        owners[0] if owners and owners[0].kind != "Node" else OwnerReference("Pod", pod.name, pod.cgroup_uid)
+    )
     if name := label("jobset.sigs.k8s.io/jobset-name"):
         return "JobSet", name, label("jobset.sigs.k8s.io/jobset-uid", "")[:8]
     if (name := label("training.kubeflow.org/job-name")) and owner.kind in ("MPIJob", "Job"):
@@ -75,7 +77,7 @@ def _workload(pod: Metadata) -> tuple[str, str, str]:
     return owner.kind, owner.name, "" if owner.kind in _LONG_LIVED else owner.uid[:8]
 
 
-def _ray_job(pod: Metadata, owner: Owner) -> tuple[str, str, str] | None:
+def _ray_job(pod: PodMetadata, owner: OwnerReference) -> tuple[str, str, str] | None:
     if owner.kind != "RayCluster":
         return None
     name = pod.labels.get("ray.io/originated-from-cr-name")

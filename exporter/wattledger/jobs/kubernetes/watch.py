@@ -18,9 +18,10 @@ from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
+from wattledger.backoff import Backoff
 from wattledger.config.jobs import KubernetesConfig
-from wattledger.jobs.kubernetes.owners import Metadata
-from wattledger.jobs.scheduler import back_off
+from wattledger.jobs.kubernetes.owners import PodMetadata
+from wattledger.jobs.scheduler import jitter
 
 CONNECT_SECONDS = 10
 WATCH_SECONDS = 300
@@ -30,13 +31,13 @@ _ACCEPT = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
 class _Object(msgspec.Struct):
     """A pod, a bookmark, or the Status that an ERROR event carries."""
 
-    metadata: Metadata = Metadata()
+    metadata: PodMetadata = PodMetadata()
     code: int = 0
     message: str = ""
 
 
 class _List(msgspec.Struct):
-    metadata: Metadata
+    metadata: PodMetadata
     items: list[_Object] | None = None
 
 
@@ -59,8 +60,8 @@ class PodWatch:
         self,
         node_name: str,
         config: KubernetesConfig,
-        listed: Callable[[list[Metadata]], None],
-        changed: Callable[[Metadata, bool], None],
+        listed: Callable[[list[PodMetadata]], None],
+        changed: Callable[[PodMetadata, bool], None],
     ) -> None:
         self.fault = ""
         self._url, self._config = f"{api_url(config)}/api/v1/pods", config
@@ -69,7 +70,7 @@ class PodWatch:
         self._version = ""
 
     def run(self, closed: threading.Event) -> None:
-        failures = 0
+        backoff = Backoff(0.25, 30)
         while not closed.is_set():
             started = time.monotonic()
             try:
@@ -79,8 +80,9 @@ class PodWatch:
             except (OSError, ValueError, HTTPException, msgspec.DecodeError) as error:
                 self._version, self.fault = "", _reason(error)
             # A watch that ends at once is paced like a failure, whatever the server says.
-            failures = 0 if time.monotonic() - started > 60 else failures + 1
-            closed.wait(back_off(failures, 0.25, 30))
+            if time.monotonic() - started > 60:
+                backoff.reset()
+            closed.wait(jitter(backoff.fail()))
 
     def _list(self) -> None:
         # Version 0 is served from the API server's cache, which has an index by node.

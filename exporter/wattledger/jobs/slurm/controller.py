@@ -1,4 +1,4 @@
-"""Asks slurmctld about one job. Only its word counts: a job's environment is its owner's to forge.
+"""Asks slurmctld about one job. A job's environment is not used, since its owner can forge it.
 
 Each call names a single job. For a list of jobs or a node, Slurm's clients fetch the controller's whole
 table and filter it themselves, which a thousand nodes must never do.
@@ -12,7 +12,8 @@ import threading
 import time
 from typing import NamedTuple
 
-from wattledger.jobs.scheduler import back_off
+from wattledger.backoff import Backoff
+from wattledger.jobs.scheduler import RetryLookupError, jitter
 from wattledger.jobs.slurm import hostlist
 
 TIMEOUT_SECONDS = 20
@@ -28,17 +29,17 @@ _FIELDS = (
     "OverSubscribe",
     *_REQUESTS,
 )
-_SHARE = re.compile(r"^ +Nodes=(\S+) CPU_IDs=(\S*) Mem=\S* GRES(?:_IDX)?=(\S*)", re.MULTILINE)
+_ALLOCATION = re.compile(r"^ +Nodes=(\S+) CPU_IDs=(\S*) Mem=\S* GRES(?:_IDX)?=(\S*)", re.MULTILINE)
 _GPUS = re.compile(r"(?:^|,)gpu([^(,]*)\(IDX:([-0-9,]+)\)")
 _MIG_PROFILE = re.compile(r"\dg\.\d+gb")
 
 
-class ControllerError(Exception):
-    pass
+class ControllerError(RetryLookupError):
+    """A call to the controller failed."""
 
 
-class Record(NamedTuple):
-    shown_id: str
+class SqueueRecord(NamedTuple):
+    display_id: str
     """As users know it: `17_3` for a task of an array."""
     user: str
     account: str
@@ -48,63 +49,65 @@ class Record(NamedTuple):
     name: str
 
 
-class Share(NamedTuple):
+class NodeAllocation(NamedTuple):
     """What a job holds on one node."""
 
     cpus: int
     gpu_indices: list[int]
 
 
-def parse_record(output: str, job_id: str, mark: str) -> Record | None:
-    """`mark` ends each field. It is random, because names and accounts are text that users choose."""
-    fields = output.split(mark)
+def parse_record(output: str, job_id: str, separator: str) -> SqueueRecord | None:
+    """Parse squeue's output. Each field ends in `separator`, which is random since users choose names."""
+    fields = output.split(separator)
     for start in range(0, len(fields) - len(_FIELDS), len(_FIELDS)):
-        raw_id, shown_id, user, account, name, *sizes = fields[start : start + len(_FIELDS)]
+        raw_id, display_id, user, account, name, *sizes = fields[start : start + len(_FIELDS)]
         if raw_id.strip() == job_id:
             cpus, nodes = (int(size) if re.fullmatch("[0-9]{1,9}", size) else 0 for size in sizes[:2])
             # A job that takes whole nodes gets their GPUs without asking.
             has_gpus = sizes[2] == "NO" or "gpu" in "".join(sizes[3:])
-            return Record(shown_id, user, "" if account == "(null)" else account, cpus, nodes, has_gpus, name)
+            return SqueueRecord(
+                display_id, user, "" if account == "(null)" else account, cpus, nodes, has_gpus, name
+            )
     return None
 
 
-def parse_share(output: str, job_id: str, job_name: str, node_names: set[str]) -> Share | None:
-    """Read `scontrol -d show job`. The name is the only text of the user's that comes before our lines."""
-    output = output.replace(f" JobName={job_name}\n", "\n")
-    record = (
-        f"\n{output}".partition(f"\nJobId={job_id}\n")[2] or f"\n{output}".partition(f"\nJobId={job_id} ")[2]
-    )
-    shares = _SHARE.findall(record.partition("MinCPUsNode=")[0])
-    for nodes, cpu_ids, gres in shares:
-        if len(shares) == 1 or not node_names.isdisjoint(hostlist.expand(nodes)):
+def parse_allocation(output: str, job_id: str, job_name: str, node_names: set[str]) -> NodeAllocation | None:
+    """Parse `scontrol -d show job` for this node's CPUs and GPUs."""
+    # The name is the only text chosen by the user that comes before the allocation, so it is removed first.
+    output = "\n" + output.replace(f" JobName={job_name}\n", "\n")
+    record = output.partition(f"\nJobId={job_id}\n")[2] or output.partition(f"\nJobId={job_id} ")[2]
+    allocations = _ALLOCATION.findall(record.partition("MinCPUsNode=")[0])
+    for nodes, cpu_ids, gres in allocations:
+        if len(allocations) == 1 or not node_names.isdisjoint(hostlist.expand(nodes)):
             # The index of a MIG slice does not say which card it is on.
             whole = (indices for kind, indices in _GPUS.findall(gres) if not _MIG_PROFILE.search(kind))
             gpus = [int(index) for indices in whole for index in hostlist.numbers(indices)]
-            return Share(len(list(hostlist.numbers(cpu_ids))), gpus)
+            return NodeAllocation(len(list(hostlist.numbers(cpu_ids))), gpus)
     return None
 
 
-class Controller:
+class SlurmController:
     def __init__(self, bin_dir: str | None, closed: threading.Event) -> None:
         self.fault = ""
         self._bin_dir = bin_dir
         self._closed = closed
-        self._failures = 0
+        self._backoff = Backoff(2, 120)
         self._next_call = 0.0
 
     def installed(self) -> bool:
         return shutil.which("squeue", path=self._bin_dir) is not None
 
-    def record(self, job_id: str) -> Record | None:
-        mark = f"|{os.urandom(8).hex().translate(str.maketrans('0123456789', 'ghijklmnop'))}|"
-        layout = ",".join(f"{field}:{mark}" for field in _FIELDS)
-        output = self._ask("squeue", "--noheader", "--all", "--states=all", f"--jobs={job_id}", "-O", layout)
-        return parse_record(output, job_id, mark)
+    def record(self, job_id: str) -> SqueueRecord | None:
+        separator = f"|{os.urandom(8).hex().translate(str.maketrans('0123456789', 'ghijklmnop'))}|"
+        layout = ",".join(f"{field}:{separator}" for field in _FIELDS)
+        output = self._call("squeue", "--noheader", "--all", "--states=all", f"--jobs={job_id}", "-O", layout)
+        return parse_record(output, job_id, separator)
 
-    def share(self, job_id: str, job_name: str, node_names: set[str]) -> Share | None:
-        return parse_share(self._ask("scontrol", "-d", "show", "job", job_id), job_id, job_name, node_names)
+    def allocation(self, job_id: str, job_name: str, node_names: set[str]) -> NodeAllocation | None:
+        output = self._call("scontrol", "-d", "show", "job", job_id)
+        return parse_allocation(output, job_id, job_name, node_names)
 
-    def _ask(self, program: str, *arguments: str) -> str:
+    def _call(self, program: str, *arguments: str) -> str:
         if self._closed.wait(max(0, self._next_call - time.monotonic())):
             raise ControllerError("closed")
         started = time.monotonic()
@@ -123,10 +126,11 @@ class Controller:
         except (OSError, subprocess.TimeoutExpired) as error:
             reason = error if isinstance(error, OSError) else f"no reply in {TIMEOUT_SECONDS} s"
             self.fault = f"{program} failed: {reason}"
-            self._next_call = time.monotonic() + back_off(self._failures, 2, 120)
-            self._failures += 1
+            self._next_call = time.monotonic() + jitter(self._backoff.fail())
             raise ControllerError(self.fault) from None
         # Pause for as long as the call took, so that a slow controller is asked less often.
-        self._next_call = 2 * time.monotonic() - started
-        self.fault, self._failures = "", 0
+        finished = time.monotonic()
+        self._next_call = finished + (finished - started)
+        self.fault = ""
+        self._backoff.reset()
         return os.fsdecode(reply.stdout)

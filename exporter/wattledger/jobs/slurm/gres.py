@@ -1,4 +1,4 @@
-"""Which card Slurm means by a GPU index: a position in the node's part of gres.conf, not NVML's index."""
+"""Maps Slurm's GPU indices to cards. An index is a position in the node's part of gres.conf, not NVML's."""
 
 import os
 import re

@@ -13,7 +13,7 @@ def expand(text: str) -> list[str]:
 
 
 def numbers(text: str) -> Iterator[str]:
-    """`08-10,3` as 08, 09, 10 and 3."""
+    """Expand `08-10,3` to 08, 09, 10 and 3."""
     for first, last in re.findall(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", text):
         for number in range(int(first), min(int(last or first), int(first) + MAX_NAMES) + 1):
             yield str(number).zfill(len(first))
