@@ -278,6 +278,11 @@ def test_a_reply_of_any_size_is_read_whole(kubelet, count):
     assert len(pod_gpus(kubelet.path)) == count
 
 
+def test_a_failed_call_says_what_the_kubelet_answered(kubelet):
+    with pytest.raises(OSError, match=f"{kubelet.path}: UNAVAILABLE: no$"):
+        pod_gpus(kubelet.path)
+
+
 def test_a_pod_that_is_named_at_once_gets_its_gpus_from_a_fresh_reply(node, api, kubelet):
     api.pods = [pod(0), pod(1)]
     kubelet.reply = resources("pod-0", "GPU-a") + resources("pod-1")

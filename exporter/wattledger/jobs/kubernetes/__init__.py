@@ -3,12 +3,10 @@
 import os
 import re
 import threading
-import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from wattledger.jobs.job import LookupResult, TrackedJob
-from wattledger.jobs.kubernetes.devices import pod_gpus
 from wattledger.jobs.kubernetes.owners import PodMetadata, job_name
 from wattledger.jobs.scheduler import RetryLookupError, Scheduler, SchedulerContext
 from wattledger.records import Health, JobName
@@ -21,7 +19,6 @@ _POD = re.compile(
     r"kubepods(?:/burstable|/besteffort|-burstable|-besteffort)?[-/]pod"
     r"(?P<uid>[0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})(?:\.slice(?::[^/]+)?)?$"
 )
-KEEP_DELETED_SECONDS = 60
 
 
 class Kubernetes(Scheduler):
@@ -31,15 +28,11 @@ class Kubernetes(Scheduler):
     def __init__(self, context: SchedulerContext) -> None:
         super().__init__(context)
         self._config = config = context.config.kubernetes
-        self._pods: dict[str, PodMetadata] = {}
-        """By the UID in the cgroup's path. Only the watch's thread changes it."""
-        self._deleted: dict[str, float] = {}
         self._gpus: dict[tuple[str, str], tuple[str, ...]] = {}
         self._devices_fault = ""
         in_cluster = os.environ.get("KUBERNETES_SERVICE_HOST") and os.path.exists(config.token_file)
         self._has_api = bool(config.api_url or in_cluster)
         self._watch: PodWatch | None = None
-        self._has_listed = False
 
     def match(self, path: str, inode: int, outer: TrackedJob | None) -> TrackedJob | None:
         found = _POD.search(path)
@@ -47,7 +40,7 @@ class Kubernetes(Scheduler):
             return None
         uid = found["uid"].replace("_", "-")
         # If the watch has yet to see the pod, it sends the name as a result later.
-        pod = self._pods.get(uid)
+        pod = self._watched_pod(uid)
         name = job_name(pod, self._config) if pod else JobName(self.source, uid, uid)
         return TrackedJob(self.source, self.key(uid), name, uid, named=pod is not None, exclusive=True)
 
@@ -57,10 +50,9 @@ class Kubernetes(Scheduler):
             # Imported here, so that a node with no pods neither loads urllib3 nor contacts anything.
             from wattledger.jobs.kubernetes.watch import PodWatch
 
-            self._watch = PodWatch(self.context.node_name, self._config, self._listed, self._changed)
-            closed = self.context.closed
-            threading.Thread(target=self._watch.run, args=[closed], name="pods", daemon=True).start()
-        pod = self._pods.get(job.native_id)
+            self._watch = PodWatch(self.context, self._send_name)
+            threading.Thread(target=self._watch.run, name="pods", daemon=True).start()
+        pod = self._watched_pod(job.native_id)
         if not pod and (pod := self._from_logs(job.native_id)):
             yield LookupResult(job_name(pod, self._config), named=not self._has_api)
         if not pod:
@@ -69,7 +61,7 @@ class Kubernetes(Scheduler):
             yield LookupResult(named=True)  # No source of names exists, so it keeps its UID.
         elif not job.has_ended:
             yield LookupResult(named=False, gpus=self._reserved_gpus(job, pod))
-        if self._has_api and job.native_id not in self._pods and not job.named:
+        if self._has_api and not job.named and not self._watched_pod(job.native_id):
             raise RetryLookupError
 
     def inspect(self, job: TrackedJob) -> None:
@@ -95,7 +87,7 @@ class Kubernetes(Scheduler):
         if not self._has_api:
             remedy = "use the Helm chart, or set jobs.kubernetes.api_url, token_file and ca_file"
             return Health(self.source, "down", "pods do not roll up to their owners: no API server", remedy)
-        if self._has_listed and not self._pods:
+        if self._watch and self._watch.has_listed and not self._watch.pods:
             detail = f"the API server lists no pods on node {self.context.node_name}"
             return Health(self.source, "down", detail, "set --node-name to the name in `kubectl get nodes`")
         if self._devices_fault:
@@ -108,11 +100,15 @@ class Kubernetes(Scheduler):
             entries = [entry.split("_") for entry in os.listdir(self._config.pod_logs_dir)]
         except OSError:
             return None
-        return next((PodMetadata(e[1], e[0], uid) for e in entries if len(e) == 3 and e[2] == uid), None)
+        # Each is called namespace_name_uid.
+        return next((PodMetadata(e[1], e[0], uid) for e in entries if e[2:] == [uid]), None)
 
     def _reserved_gpus(self, job: TrackedJob, pod: PodMetadata) -> tuple[str, ...]:
         path = self._config.pod_resources_socket
         try:
+            os.stat(path)  # Only a node that has the socket loads gRPC, which takes 15 MB.
+            from wattledger.jobs.kubernetes.devices import pod_gpus
+
             # One reply serves all pods that predate the tracker. A new pod needs a fresh one, since the
             # kubelet lists a pod before it gives it devices.
             if not job.predates_tracker or (pod.namespace, pod.name) not in self._gpus:
@@ -120,27 +116,14 @@ class Kubernetes(Scheduler):
         except (OSError, ValueError) as error:
             has_gpus = (self.context.host.procfs / "driver/nvidia").exists() or os.path.exists("/dev/kfd")
             if has_gpus or os.path.exists(path):  # A node with no GPU does not need the socket.
-                self._devices_fault = f"{path}: {error}"
+                self._devices_fault = str(error)
                 raise RetryLookupError from error
             self._gpus = {}
         self._devices_fault = ""
         return self._gpus.get((pod.namespace, pod.name), ())
 
-    def _listed(self, pods: list[PodMetadata]) -> None:
-        for uid in self._pods.keys() - {pod.cgroup_uid for pod in pods}:
-            self._deleted.setdefault(uid, time.monotonic())
-        for pod in pods:
-            self._changed(pod, exists=True)
-        self._has_listed = True
+    def _watched_pod(self, uid: str) -> PodMetadata | None:
+        return self._watch.pods.get(uid) if self._watch else None
 
-    def _changed(self, pod: PodMetadata, exists: bool) -> None:
-        uid, now = pod.cgroup_uid, time.monotonic()
-        self._pods[uid] = pod
-        self.context.results.append((self.key(uid), LookupResult(job_name(pod, self._config))))
-        self._deleted.pop(uid, None)
-        if not exists:
-            self._deleted[uid] = now  # It is kept for a while, as its cgroup may yet have to be named.
-        for old_uid, deleted_at in list(self._deleted.items()):
-            if now - deleted_at <= KEEP_DELETED_SECONDS:
-                break
-            del self._deleted[old_uid], self._pods[old_uid]
+    def _send_name(self, pod: PodMetadata) -> None:
+        self.context.results.append((self.key(pod.cgroup_uid), LookupResult(job_name(pod, self._config))))
