@@ -180,15 +180,6 @@ def test_a_cpuset_pins_a_job_and_reserves_its_cores_in_slurm_only(node):
     assert held == {"7": ({4, 5}, 2), "node1/a.service": ({4, 5}, 0), "node1/b.service": (set(), 0)}
 
 
-def test_a_counter_that_is_replaced_in_a_copy_of_the_tree_is_followed(node, tmp_path):
-    node.add("/system.slice/a.service")
-    tracking = node.track()
-    (tmp_path / "new").write_text("usage_usec 70000\n")
-    (tmp_path / "new").replace(node.root / "system.slice/a.service/cpu.stat")
-    tracking.tick()
-    assert tracking.total_us(job_name="a.service") == 70_000
-
-
 def test_a_job_that_gets_the_inode_of_an_earlier_one_is_another_job(node):
     node.add("/system.slice/a.service")
     tracking = node.track()

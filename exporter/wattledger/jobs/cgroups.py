@@ -33,8 +33,6 @@ class Hierarchy:
         self._threads = "tasks" if v1 else "cgroup.threads"
         # The other half is left for sockets and the store.
         self._spare_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
-        # The kernel's own file systems have no blocks. In a copy of the tree, an open file can be replaced.
-        self._is_copy = os.path.isdir(self.root) and os.statvfs(self.root).f_blocks > 0
 
     def may_hold_jobs(self, path: str) -> bool:
         return path.count("/") < MAX_DEPTH
@@ -55,7 +53,7 @@ class Hierarchy:
     def cpu_us(self, path: str, counter_fd: int | None) -> int | None:
         """Read the CPU time of a cgroup and its descendants, or None once it is gone."""
         try:
-            if counter_fd is not None and (not self._is_copy or os.fstat(counter_fd).st_nlink):
+            if counter_fd is not None:
                 data = os.pread(counter_fd, 512, 0)
             else:
                 with open(self.root + path + self._counter, "rb", buffering=0) as file:
