@@ -13,7 +13,7 @@ class LookupResult(NamedTuple):
 
     name: JobName | None = None
     named: bool = True
-    """False if a later result may improve the name."""
+    """False if the job must still wait for its final name. It never undoes an earlier True."""
     reserved_cpus: float | None = None
     gpus: tuple[str, ...] | None = None
 

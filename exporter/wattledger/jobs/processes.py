@@ -62,7 +62,7 @@ class Processes(Scheduler):
         self._per_user: set[str] = set()
         self._fresh_from_us = 0
         self._walked_at = 0.0
-        self._newest: list[str] = []
+        self._newest_pid: list[str] = []
 
     @property
     def active(self) -> bool:
@@ -84,16 +84,15 @@ class Processes(Scheduler):
         checkpoints = {_POLLED_CHECKPOINT: int(self._walked_at * 1e6)} if self._rules else {}
         for member in self._members.values():
             if job := member.job:
-                checkpoints[job.key] = (
-                    checkpoints.get(job.key, 0) + member.stat.own_us + member.stat.reaped_us
-                )
+                total_us = member.stat.own_us + member.stat.reaped_us
+                checkpoints[job.key] = checkpoints.get(job.key, 0) + total_us
         return checkpoints
 
     def poll(self, now: float, force: bool) -> None:
         if self.active and (force or now - self._walked_at >= WALK_SECONDS):
             self._charge_members(now)
             if force:
-                self._newest = []
+                self._newest_pid = []
             self._walk(now)
         if not self.active:
             self._all = {}
@@ -104,9 +103,8 @@ class Processes(Scheduler):
             raise UserError(f"the exporter cannot see process {pid}")
         outer = self._cgroup_job(pid)
         if outer and outer.exclusive:
-            raise UserError(
-                f"it is part of {outer.name.scheduler} job {outer.name.job_id}, and is charged there"
-            )
+            owner = outer.name
+            raise UserError(f"it is part of {owner.scheduler} job {owner.job_id}, and is charged there")
         if not self.active:
             self._fresh_from_us = int(now * 1e6)
             self._walk(now)
@@ -182,9 +180,8 @@ class Processes(Scheduler):
                 # The parent may have had other children, so take no more than all CPUs can have done.
                 most_us = int((now - self._walked_at) * 1e6) * (os.cpu_count() or 1)
                 most_us += _ROUNDING_US * len(members)
-                _charge_equally(
-                    min(after.reaped_us - before.reaped_us - _known_us(members), most_us), members
-                )
+                unseen_us = after.reaped_us - before.reaped_us - _known_us(members)
+                _charge_equally(min(unseen_us, most_us), members)
         for pid in stats.keys() - alive.keys():
             self._remove_member(self._all.pop(pid), now)
 
@@ -197,17 +194,17 @@ class Processes(Scheduler):
 
     def _charge_member(self, member: TrackedProcess, stat: procfs.Stat, ended: list[TrackedProcess]) -> None:
         reaped_us = stat.reaped_us - member.stat.reaped_us - member.credit_us - _known_us(ended)
-        # A parent that ignores its children is never told their time, so credit lasts for one round.
+        # A parent that ignores SIGCHLD never gets its children's time, so the credit lasts for one poll only.
         member.credit_us = min(max(-reaped_us, 0), _known_us(ended))
         _charge_equally(reaped_us, ended or [member])
         _charge_equally(stat.own_us - member.stat.own_us, [member])
         member.stat = stat
 
     def _walk(self, now: float) -> None:
-        # loadavg ends with the newest PID, and is far cheaper to read than the list of all processes.
-        newest = procfs.read(f"{self._proc}/loadavg").split()[-1:]
-        if not newest or newest != self._newest or not self._all:
-            self._newest = newest
+        # loadavg ends with the newest_pid PID, and is far cheaper to read than the list of all processes.
+        newest_pid = procfs.read(f"{self._proc}/loadavg").split()[-1:]
+        if not newest_pid or newest_pid != self._newest_pid or not self._all:
+            self._newest_pid = newest_pid
             self._list()
         due = [process for process in self._all.values() if process.check_at <= now]
         for process in sorted(due, key=lambda process: (process.stat.started_us, process.pid)):
@@ -228,6 +225,7 @@ class Processes(Scheduler):
 
     def _check(self, process: TrackedProcess, now: float) -> None:
         age_seconds = now - process.stat.started_us / 1e6
+        # Older processes are checked less often, and staggered by PID so that they are not all due at once.
         process.check_at = now + min(age_seconds, MAX_RECHECK_SECONDS * (1 + process.pid % 16 / 16))
         is_new = not process.job
         job = process.job or self.job_of(process.stat.parent)
@@ -250,9 +248,8 @@ class Processes(Scheduler):
             _charge_equally(_known_us([process]), [process])
 
     def _rule_for(self, pid: int) -> ProcessRule | None:
-        # Kernel threads have no command line.
         command = procfs.command(self._proc, pid) if self._rules and pid != os.getpid() else ""
-        if not command:
+        if not command:  # Kernel threads have no command line.
             return None
         for rule, pattern in self._rules:
             if pattern.search(command) and (not rule.user or self._uids[rule.user] == self._uid(pid)):

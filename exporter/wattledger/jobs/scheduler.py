@@ -29,7 +29,7 @@ def jitter(seconds: float) -> float:
 
 
 class RetryLookupError(Exception):
-    """Raised by a look-up that should be run again later. What it has yielded so far still counts."""
+    """A look-up cannot finish yet, and should be run again later. What it has yielded still counts."""
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,11 @@ class LookupQueue:
         self._changed = threading.Condition()
         self._running = False
 
-    def add(self, job: TrackedJob, look_up: Lookup, delay_seconds: float) -> None:
-        self._schedule(job, look_up, Backoff(0.25, 30), delay_seconds)
-
-    def _schedule(self, job: TrackedJob, look_up: Lookup, backoff: Backoff, delay_seconds: float) -> None:
+    def add(self, job: TrackedJob, look_up: Lookup, seconds: float, backoff: Backoff | None = None) -> None:
+        """Run `look_up(job)` after `seconds`, and again for as long as it raises `RetryLookupError`."""
         with self._changed:
-            due_at = time.monotonic() + delay_seconds
-            heapq.heappush(self._due, (due_at, next(self._order), job, look_up, backoff))
+            due_at = time.monotonic() + seconds
+            heapq.heappush(self._due, (due_at, next(self._order), job, look_up, backoff or Backoff(0.25, 30)))
             self._changed.notify()
             if not self._running:
                 threading.Thread(target=self._run, name="job look-ups", daemon=True).start()
@@ -81,7 +79,7 @@ class LookupQueue:
                 for result in look_up(job):
                     self._context.results.append((job.key, result))
             except RetryLookupError:
-                self._schedule(job, look_up, backoff, jitter(backoff.fail()))
+                self.add(job, look_up, jitter(backoff.fail()), backoff)
             except Exception:
                 log.exception("cannot name job %r", job.key)
                 self._context.results.append((job.key, LookupResult(named=True)))

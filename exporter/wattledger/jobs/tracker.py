@@ -7,7 +7,7 @@ import select
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from msgspec.structs import replace
@@ -60,16 +60,12 @@ class JobTracker:
         self._fault, self._fault_at = "", 0.0
         self._now = -math.inf
         self._sampled_at = now = host.clock.now().uptime
-        self._main_tree = CgroupTree(
-            context.hierarchy, partial(self._match, schedulers, 1), self._checkpoints, now
-        )
-        # Two trees can use the same inode numbers, so those of a scheduler's own tree are negated.
         self._trees = [
-            CgroupTree(scheduler.own_hierarchy, partial(self._match, [scheduler], -1), self._checkpoints, now)
+            CgroupTree(scheduler.own_hierarchy, partial(self._match, only=scheduler), self._checkpoints, now)
             for scheduler in schedulers
             if scheduler.own_hierarchy
         ]
-        self._trees.append(self._main_tree)
+        self._trees.append(CgroupTree(context.hierarchy, self._match, self._checkpoints, now))
         self._processes.resume(self._checkpoints, now)
         self._wake = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._follower = threading.Thread(target=self._follow, name="cgroups", daemon=True)
@@ -179,16 +175,13 @@ class JobTracker:
         return self._now
 
     def _match(
-        self,
-        schedulers: Sequence[Scheduler],
-        inode_sign: int,
-        path: str,
-        inode: int,
-        outer: TrackedJob | None,
+        self, path: str, inode: int, outer: TrackedJob | None, only: Scheduler | None = None
     ) -> TrackedJob | None:
+        if only:
+            inode = -inode  # A scheduler's own tree can have the same inode numbers as the main one.
         # The inode tells apart two runs with one path, and the path two jobs that got one inode in turn.
-        inode = inode_sign * inode + (zlib.crc32(os.fsencode(path)) << 32)
-        for scheduler in schedulers:
+        inode += zlib.crc32(os.fsencode(path)) << 32
+        for scheduler in [only] if only else self._schedulers.values():
             if job := scheduler.match(path, inode, outer):
                 job.path = path
                 if scheduler.jobs_are_containers and not outer:
@@ -237,16 +230,9 @@ class JobTracker:
         if job.started_at > self._sampled_at or job.ended_at < now:
             seconds = min(job.ended_at, now) - max(job.started_at, self._sampled_at)
             presence = max(seconds, 0) / max(now - self._sampled_at, 1e-9)
+        name, ended_ago = self._labels_of(job), max(0, now - job.ended_at)
         return JobUse(
-            job.key,
-            self._labels_of(job),
-            job.named,
-            cpu_us,
-            job.cpus,
-            job.reserved_cpus,
-            job.gpus,
-            presence,
-            max(0, now - job.ended_at),
+            job.key, name, job.named, cpu_us, job.cpus, job.reserved_cpus, job.gpus, presence, ended_ago
         )
 
     def _labels_of(self, job: TrackedJob) -> JobName:
@@ -291,9 +277,8 @@ class JobTracker:
             return Health("cgroups", "down", f"{hierarchy.root} is no cgroup tree", _MOUNT_REMEDY)
         if not self._jobs and os.path.exists(f"{hierarchy.root}/cgroup.type"):  # The real root has none.
             return Health("cgroups", "absent", "only a container's own cgroup can be seen", _MOUNT_REMEDY)
-        if self._main_tree.unwatched:
+        if self._trees[-1].unwatched:
             remedy = "raise the sysctls fs.inotify.max_user_watches and fs.inotify.max_user_instances"
-            return Health(
-                "cgroups", "down", "jobs shorter than a tick are missed: inotify is refused", remedy
-            )
+            detail = "jobs shorter than a tick are missed: inotify is refused"
+            return Health("cgroups", "down", detail, remedy)
         return Health("cgroups", "up", f"version {hierarchy.version}, at {hierarchy.root}")

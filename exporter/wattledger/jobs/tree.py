@@ -18,7 +18,7 @@ YOUNG_SECONDS = 5
 _MIN_RATE_SECONDS = 0.1
 _CPUS = os.cpu_count() or 1
 
-MatchJob = Callable[[str, int, TrackedJob | None], TrackedJob | None]
+Match = Callable[[str, int, TrackedJob | None], TrackedJob | None]
 """Finds the job of a new cgroup, from its path, its inode and the enclosing job."""
 
 
@@ -57,9 +57,7 @@ class Cgroup:
 
 
 class CgroupTree:
-    def __init__(
-        self, hierarchy: Hierarchy, match: MatchJob, checkpoints: dict[str, int], now: float
-    ) -> None:
+    def __init__(self, hierarchy: Hierarchy, match: Match, checkpoints: dict[str, int], now: float) -> None:
         self.hierarchy = hierarchy
         self.inotify = Inotify()
         self.young: dict[Cgroup, float] = {}
@@ -190,6 +188,7 @@ class CgroupTree:
         """Share out the time that removed cgroups used after their last reading, by their recent rates."""
         unowned_us = self._read_branch(branch, gone, now, rebase=True)
         removed_jobs = [g for top in gone for g in top.subtree() if g.job and g.outer is top.outer]
+        # The small constants give a share even to a job that was idle, or was read a moment ago.
         estimates_us = [(group.rate + 1000) * (now - group.read_at + 0.001) for group in removed_jobs]
         if unowned_us is None and branch is not self._root and not self._exists(branch):
             # The branch was removed too. Keep its children, so that its parent charges them all.

@@ -12,7 +12,7 @@ from wattledger.host import parse_cpu_list
 from wattledger.jobs import procfs
 from wattledger.jobs.job import LookupResult, TrackedJob
 from wattledger.jobs.scheduler import LookupQueue, RetryLookupError, Scheduler, SchedulerContext
-from wattledger.jobs.slurm.controller import ControllerError, SlurmController
+from wattledger.jobs.slurm.controller import SlurmController
 from wattledger.jobs.slurm.freezer import Freezer
 from wattledger.jobs.slurm.gres import gpu_aliases, read_gres_conf
 from wattledger.records import Health, JobName
@@ -104,12 +104,6 @@ class Slurm(Scheduler):
             self._answers[job_id] = (job, answer)
             return answer
 
-    def _remember(self, job_id: str, job: TrackedJob, answer: LookupResult) -> None:
-        oldest = self.context.host.clock.now().uptime - SAME_RUN_SECONDS
-        with self._answers_lock:
-            self._answers = {key: kept for key, kept in self._answers.items() if kept[0].ended_at >= oldest}
-            self._answers[job_id] = (job, answer)
-
     def _ask_controller(self, job_id: str, job: TrackedJob) -> Iterator[LookupResult]:
         if answer := self._recall(job_id, job):
             yield answer
@@ -130,7 +124,10 @@ class Slurm(Scheduler):
             gpus = gpu_aliases(gres_conf, self._node_names, held.gpu_indices, has_mig)
             answer = LookupResult(name, reserved_cpus=held.cpus, gpus=gpus)
             yield answer
-        self._remember(job_id, job, answer)
+        oldest = self.context.host.clock.now().uptime - SAME_RUN_SECONDS
+        with self._answers_lock:
+            self._answers = {key: kept for key, kept in self._answers.items() if kept[0].ended_at >= oldest}
+            self._answers[job_id] = (job, answer)
 
     def inspect(self, job: TrackedJob) -> None:
         super().inspect(job)
@@ -140,14 +137,13 @@ class Slurm(Scheduler):
 
     def probe(self) -> None:
         if self.seen and self.controller.installed():
-            with contextlib.suppress(ControllerError):
+            with contextlib.suppress(RetryLookupError):
                 self.controller.record("1")
 
     def health(self) -> Health:
         if not self.seen:
-            return Health(
-                self.source, "absent", "no Slurm cgroups (they need ProctrackType=proctrack/cgroup)"
-            )
+            detail = "no Slurm cgroups (they need ProctrackType=proctrack/cgroup)"
+            return Health(self.source, "absent", detail)
         if not self.controller.installed():
             fault = "squeue is not on PATH"
             remedy = (

@@ -18,24 +18,11 @@ from wattledger.jobs.slurm import hostlist
 
 TIMEOUT_SECONDS = 20
 _REQUESTS = ("tres-alloc", "tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task")
-_FIELDS = (
-    "JobID",
-    "JobArrayID",
-    "UserName",
-    "Account",
-    "Name",
-    "NumCPUs",
-    "NumNodes",
-    "OverSubscribe",
-    *_REQUESTS,
-)
+_SIZES = ("NumCPUs", "NumNodes", "OverSubscribe", *_REQUESTS)
+_FIELDS = ("JobID", "JobArrayID", "UserName", "Account", "Name", *_SIZES)
 _ALLOCATION = re.compile(r"^ +Nodes=(\S+) CPU_IDs=(\S*) Mem=\S* GRES(?:_IDX)?=(\S*)", re.MULTILINE)
 _GPUS = re.compile(r"(?:^|,)gpu([^(,]*)\(IDX:([-0-9,]+)\)")
 _MIG_PROFILE = re.compile(r"\dg\.\d+gb")
-
-
-class ControllerError(RetryLookupError):
-    """A call to the controller failed."""
 
 
 class SqueueRecord(NamedTuple):
@@ -65,9 +52,8 @@ def parse_record(output: str, job_id: str, separator: str) -> SqueueRecord | Non
             cpus, nodes = (int(size) if re.fullmatch("[0-9]{1,9}", size) else 0 for size in sizes[:2])
             # A job that takes whole nodes gets their GPUs without asking.
             has_gpus = sizes[2] == "NO" or "gpu" in "".join(sizes[3:])
-            return SqueueRecord(
-                display_id, user, "" if account == "(null)" else account, cpus, nodes, has_gpus, name
-            )
+            account = "" if account == "(null)" else account
+            return SqueueRecord(display_id, user, account, cpus, nodes, has_gpus, name)
     return None
 
 
@@ -109,7 +95,7 @@ class SlurmController:
 
     def _call(self, program: str, *arguments: str) -> str:
         if self._closed.wait(max(0, self._next_call - time.monotonic())):
-            raise ControllerError("closed")
+            raise RetryLookupError("closed")
         started = time.monotonic()
         try:
             reply = subprocess.run(
@@ -127,7 +113,7 @@ class SlurmController:
             reason = error if isinstance(error, OSError) else f"no reply in {TIMEOUT_SECONDS} s"
             self.fault = f"{program} failed: {reason}"
             self._next_call = time.monotonic() + jitter(self._backoff.fail())
-            raise ControllerError(self.fault) from None
+            raise RetryLookupError(self.fault) from None
         # Pause for as long as the call took, so that a slow controller is asked less often.
         finished = time.monotonic()
         self._next_call = finished + (finished - started)
