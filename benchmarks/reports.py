@@ -107,7 +107,7 @@ def measure(directory, url):
             began = time.perf_counter()
             scrape = keeper.step(now)
             rows.append((f"440 budgets and all totals, {title}", time.perf_counter() - began))
-        assert sum(len(samples) for metric, samples in scrape.families if "budget_used" in metric.name) == 440
+        assert sum(len(each.samples) for each in scrape.families if "budget_used" in each.metric.name) == 440
     with collector(directory, settings, interval=3600) as (_, address):
         time.sleep(3 * rows[0][1])
         for flags in REPORTS:

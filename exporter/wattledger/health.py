@@ -1,4 +1,4 @@
-"""Says once when a source fails, with the remedy, and once when it is back."""
+"""Logs once when a source fails, with the remedy, and once when it is back."""
 
 import logging
 from collections.abc import Iterable

@@ -4,11 +4,16 @@ from importlib import import_module
 from pathlib import Path
 
 import wattledger
-from wattledger.serve.exposition import Metric
-from wattledger.serve.metrics import JOB_LABELS
+from wattledger.exposition import Metric
+from wattledger.metrics import JOB_LABELS
 
 PACKAGE = Path(wattledger.__file__).parent
-SECTIONS = {"serve": "From both servers", "node": "From the node exporter", "collector": "From the collector"}
+SECTIONS = {
+    "metrics.py": "From both servers",
+    "serve/metrics.py": "About each server itself",
+    "node/**/metrics.py": "From the node exporter",
+    "collector/**/metrics.py": "From the collector",
+}
 HEAD = """\
 # Metrics
 
@@ -22,7 +27,7 @@ What `/metrics` publishes. For kWh and gCO2e, see the [recorded names](rules.md#
 | `cluster` | From the config; absent when unset. |
 | `scheduler` | `slurm`, `kubernetes`, `systemd`, `container`, `process`, `dataflow`, `node` |
 | `job_id` | The scheduler's own id. For what is local to a node, it includes the node. |
-| `job_name` | Prometheus owns `job`. `_idle`, `_system` and `_other` are [ours](method.md#the-books). |
+| `job_name` | Prometheus owns `job`. `_idle`, `_system` and `_other` are [ours](method.md#what-the-counters-guarantee). |
 | `team`, `user` | `none` when unknown. |
 | `epoch` | A random id for one job's counters on one node. Its series leave `/metrics` together. |
 | `component` | `gpu`, `cpu`, `dram`, `other` |
@@ -31,6 +36,10 @@ What `/metrics` publishes. For kWh and gCO2e, see the [recorded names](rules.md#
 | `share` | `active`, `idle` |
 
 A job is identified by `cluster`, `scheduler` and `job_id` together.
+
+Both servers also publish the usual `process_cpu_seconds_total`, `process_resident_memory_bytes`,
+`process_virtual_memory_bytes`, `process_open_fds`, `process_max_fds` and `process_start_time_seconds`.
+These are read at the first scrape after each tick.
 """
 
 
@@ -38,8 +47,8 @@ def _quoted(names):
     return ", ".join(f"`{name}`" for name in names)
 
 
-def _declared(package):
-    for path in sorted((PACKAGE / package).rglob("*metrics.py")):
+def _declared(pattern):
+    for path in sorted(PACKAGE.glob(pattern)):
         module = import_module(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts))
         yield from (value for value in vars(module).values() if isinstance(value, Metric))
 
@@ -52,12 +61,11 @@ def _labels(names):
 
 def files():
     text, listed = HEAD.format(job_labels=_quoted(JOB_LABELS)), set()
-    for package, title in SECTIONS.items():
+    for pattern, title in SECTIONS.items():
         text += f"\n## {title}\n\n| Name | Type | Labels | Meaning |\n|---|---|---|---|\n"
-        for metric in _declared(package):
+        for metric in _declared(pattern):
             if metric not in listed:
                 listed.add(metric)
-                text += (
-                    f"| `{metric.name}` | {metric.kind} | {_labels(metric.label_names)} | {metric.help} |\n"
-                )
+                kind = metric.family_type(metric.name, metric.help).type
+                text += f"| `{metric.name}` | {kind} | {_labels(metric.label_names)} | {metric.help} |\n"
     return {"docs/metrics.md": text}

@@ -34,7 +34,7 @@ def test_it_serves_reloads_and_stops_cleanly(tmp_path):
         with collector(tmp_path, {"grid": grid}) as (process, url):
             wait_for(lambda: zones() == {"DE"})
             second = subprocess.run(process.args, capture_output=True, text=True)
-            assert "another collector is already using" in second.stderr
+            assert "another wattledger is already using this state" in second.stderr
 
             reload("grid: {zone: <Atlantis>}")
             wait_for(lambda: scrape(url).total(RELOADED) == 0)
@@ -47,6 +47,9 @@ def test_it_serves_reloads_and_stops_cleanly(tmp_path):
             wait_for(lambda: scrape(url).select("wattledger_source_up", source="energycharts/FR"))
             assert (zones(), scrape(url).total(RELOADED)) == ({"DE"}, 1)
             scrape(url).lint()
+            wait_for(lambda: scrape(url).select("wattledger_tick_duration_seconds", loop="energycharts-1"))
+            for name in "wattledger_build_info", "wattledger_loop_up", "process_resident_memory_bytes":
+                assert scrape(url).total(name) > 0
             assert requests.get(f"{url}/-/healthy", timeout=30).ok
     assert process.returncode == 0
     assert "Traceback" not in (tmp_path / "collector.log").read_text()

@@ -17,8 +17,8 @@ from wattledger.collector.dataflow.loop import DataflowLoop
 from wattledger.collector.loop import Step
 from wattledger.dataflow.monitoring import Monitoring
 from wattledger.host import Clock
+from wattledger.metrics import SnapshotFamilies, factor_families
 from wattledger.records import EmissionFactor
-from wattledger.serve.metrics import SnapshotFamilies, factor_families
 
 UPGRADE = START + 12 * HOUR
 BUDGETS = [
@@ -89,6 +89,7 @@ def test_the_published_counters_begin_where_the_old_rules_stopped(bench):
     assert scrape.total("wattledger_group_booked_total", account="kwh") == approx(0.3)
     job = {s.labels["account"]: s.value for s in scrape.select("wattledger_job_booked_total", job_id="1")}
     assert (job["kwh"], job["opening_kwh"]) == approx((0.3, fleet.kwh(end=UPGRADE - 1, job_id="1")))
+    assert scrape.text == scrape.as_the_library_writes_it()
     assert keeper.usage(START)["total"]["kwh"] == approx(fleet.kwh(end=server.now - 1))
 
 

@@ -48,6 +48,18 @@ def test_every_joule_reaches_a_clean_scrape_and_the_page(rig):
         assert requests.get(f"{rig.url}/-/healthy").ok
 
 
+def test_the_log_level_decides_what_is_logged(rig):
+    for flags, levels in (
+        (["--log.level=error"], []),
+        ([], ["INFO"]),
+        (["--log.level=debug"], ["DEBUG", "INFO"]),
+    ):
+        rig.log.write_text("")
+        with rig.node(*flags):
+            pass
+        assert [level for level in ("DEBUG", "INFO") if level in rig.log.read_text()] == levels
+
+
 def test_a_hung_gpu_call_stops_neither_the_scrape_nor_the_other_meters(rig):
     with rig.node():
         when(rig, DEVICES, 0, component="gpu")

@@ -3,13 +3,13 @@ import socket
 import pytest
 import yaml
 
+from wattledger.exposition import Family, gauge
 from wattledger.host import Clock
-from wattledger.serve.exposition import Metric
 from wattledger.serve.security import Security
 from wattledger.serve.server import Server
 from wattledger.serve.site import Site
 
-ANSWER = Metric("answer", "gauge", (), "A number.")
+ANSWER = gauge("answer", (), "A number.")
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def serve(tmp_path):
         path = tmp_path / "web.yml"
         path.write_text(config if isinstance(config, str) else yaml.safe_dump(config))
         site = Site(Clock(), stale_seconds=3600)
-        site.publish(lambda: [(ANSWER, [("", 42)])], lambda: "<p>page")
+        site.publish(lambda: [Family(ANSWER, [((), 42)])], lambda: "<p>page")
         servers.append(server := Server(address, site, Security(path)))
         server.start()
         return server

@@ -10,7 +10,7 @@ from wattledger.serve.scrapers import MAX_SCRAPERS, Scrapers
 def scraped(*seconds_ago, client="a", scrapers=None):
     scrapers = scrapers or Scrapers()
     for seconds in seconds_ago:
-        scrapers.served(client, time.monotonic() - seconds, is_prometheus=False)
+        scrapers.served(client, time.monotonic() - seconds, by_scraper=False)
     return scrapers
 
 

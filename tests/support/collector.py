@@ -12,11 +12,11 @@ from tests.support.programs import free_port, running, wait_for
 from tests.support.scrape import Scrape
 from wattledger.collector.loop import Context
 from wattledger.config import Config
+from wattledger.exposition import TEXT_FORMAT
 from wattledger.grid.providers import open_feeds
 from wattledger.grid.quota import Quotas
 from wattledger.ledger.database import Database
-from wattledger.serve.exposition import render
-from wattledger.serve.metrics import health_family
+from wattledger.metrics import health_family
 
 NOON = 1_773_144_000
 """10 March 2026, 12:00 UTC."""
@@ -46,7 +46,8 @@ def context(settings, clock, state_dir=None):
 
 
 def scraped(step):
-    return Scrape(render([*step.families, health_family(step.health)], openmetrics=False).decode())
+    families = [*step.families, health_family(step.health)]
+    return Scrape(b"".join(family.text(TEXT_FORMAT) for family in families).decode())
 
 
 @contextlib.contextmanager

@@ -1,8 +1,10 @@
 """Reading an exporter's /metrics with the reference parser."""
 
 import subprocess
+from types import SimpleNamespace
 
 import requests
+from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.programs import need
@@ -22,9 +24,13 @@ class Scrape:
         return sum(sample.value for sample in self.select(name, **labels))
 
     def counters(self):
-        return {
-            (s.name, *sorted(s.labels.items())): s.value for s in self.samples if s.name.endswith("_total")
-        }
+        """Ours alone: the process's own start again at a restart."""
+        ours = (s for s in self.samples if s.name.startswith("wattledger_") and s.name.endswith("_total"))
+        return {(s.name, *sorted(s.labels.items())): s.value for s in ours}
+
+    def as_the_library_writes_it(self):
+        families = SimpleNamespace(collect=lambda: text_string_to_metric_families(self.text))
+        return generate_latest(families).decode()
 
     def lint(self):
         check = [need("promtool"), "check", "metrics"]

@@ -14,12 +14,13 @@ if TYPE_CHECKING:
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PATH = click.Path(path_type=Path)
+_LOG_LEVELS = click.Choice(("debug", "info", "warn", "error"))
 
 
 class Seconds(click.FloatRange):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         seconds = super().convert(value, param, ctx)
-        if math.isnan(seconds):  # which is outside no range
+        if math.isnan(seconds):  # NaN passes any range check
             self.fail("expected a number of seconds.", param, ctx)
         return seconds
 
@@ -41,7 +42,7 @@ def _together(*decorators: Decorator) -> Decorator:
 
 
 def read_config(config_file: Path | None) -> "Config":
-    """Imported late, so that `--help` does not pay for the schema."""
+    """Loads the config. The import is here so that `--help` does not pay for the schema."""
     from wattledger.config import load_config
 
     return load_config(config_file)
@@ -54,7 +55,7 @@ def _default_state_dir() -> Path:
 
 
 def _existing(_context: click.Context, flag: click.Parameter, path: Path) -> Path:
-    """A mistyped /sys would pass for a machine with no meters, and be modelled."""
+    """Refuses a mistyped /sys, which would look like a machine with no meters and be modelled."""
     if path != Path(str(flag.default)) and not os.path.isdir(path):
         raise click.BadParameter(f"there is no folder {path}.")
     return path
@@ -95,4 +96,7 @@ def server(port: int, interval: float, interval_help: str) -> Decorator:
         option("--web.config.file", "web_config_file", type=PATH, help="TLS and basic auth settings."),
         state_dir,
         option("--interval", type=Seconds(0.1, 3600), default=interval, help=interval_help),
+        option(
+            "--log.level", type=_LOG_LEVELS, default="info", help="Log only what is at least this severe."
+        ),
     )

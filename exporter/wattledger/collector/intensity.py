@@ -1,15 +1,14 @@
 """Publishes live grid intensity: one loop for each provider."""
 
 import logging
-from collections import defaultdict
 
 from wattledger import units
 from wattledger.collector import metrics
 from wattledger.collector.loop import Context, Loop, Step
 from wattledger.errors import UserError
+from wattledger.exposition import Sample, families, labels
 from wattledger.grid.feed import Feed
 from wattledger.serve import page
-from wattledger.serve.exposition import Metric, Sample, labels
 
 _TICK_SECONDS = 15
 
@@ -27,10 +26,12 @@ class IntensityLoop:
         self.name = f"{feed.provider.name}-{index + 1}"
         self._feed, self._clock = feed, context.clock
         self._tick_seconds = min(context.interval, _TICK_SECONDS)
-        self._caveat = feed.provider.basis != "lifecycle" and (
-            f"The basis of {feed.provider.name}'s figures is {feed.provider.basis}. Other zones, and "
-            "times for which it has no value, get yearly lifecycle figures, which exceed direct ones."
-        )
+        self._caveat = ""
+        if feed.provider.basis != "lifecycle":
+            self._caveat = (
+                f"The basis of {feed.provider.name}'s figures is {feed.provider.basis}. Other zones, and "
+                "times for which it has no value, get yearly lifecycle figures, which exceed direct ones."
+            )
         self._warned = False
 
     def step(self) -> Step:
@@ -39,23 +40,23 @@ class IntensityLoop:
             self._warned = True
         pause = min(self._feed.refresh(), self._tick_seconds)
         provider, now = self._feed.provider, self._clock.unix()
-        samples: dict[Metric, list[Sample]] = defaultdict(list)
+        samples: list[Sample] = []
         rows = []
         for zone, timeline in sorted(self._feed.timelines.items()):
             ours = labels(grid_zone=zone, provider=provider.name)
-            samples[metrics.INTENSITY_INFO].append((f"{ours},{labels(basis=provider.basis)}", 1))
+            samples.append((metrics.INTENSITY_INFO, ours + labels(basis=provider.basis), 1))
             value, age = "none", ""
             if newest := timeline.newest(now):
-                samples[metrics.INTENSITY_AGE].append((ours, round(newest.age_seconds(now))))
+                samples.append((metrics.INTENSITY_AGE, ours, round(newest.age_seconds(now))))
                 age = units.duration(newest.age_seconds(now))
             if span := timeline.at(now):
-                samples[metrics.INTENSITY].append((ours, span.grams_per_kwh))
-                samples[metrics.INTENSITY_ESTIMATED].append((ours, int(span.estimated)))
-                value = f"{span.grams_per_kwh:,.0f}" + " (estimate)" * span.estimated
+                samples.append((metrics.INTENSITY, ours, span.grams_per_kwh))
+                samples.append((metrics.INTENSITY_ESTIMATED, ours, int(span.estimated)))
+                value = f"{span.grams_per_kwh:,.0f}{' (estimate)' if span.estimated else ''}"
             rows.append((zone, provider.basis, value, age))
         headers = ("Zone", "Basis", ">gCO2e/kWh", ">Age")
-        section = page.table(f"Grid intensity from {provider.name}", headers, rows, self._caveat or "")
-        return Step(pause, list(samples.items()), self._feed.health(), [section])
+        section = page.table(f"Grid intensity from {provider.name}", headers, rows, self._caveat)
+        return Step(pause, families(samples), self._feed.health(), [section])
 
     def close(self) -> None:
-        """It keeps no state: one request brings back the last day."""
+        """There is nothing to save, since one request fetches the last day again."""

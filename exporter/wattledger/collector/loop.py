@@ -7,18 +7,18 @@ from typing import Protocol
 from msgspec import Struct
 
 from wattledger.config import Config
+from wattledger.exposition import Family
 from wattledger.grid.feed import Feed
 from wattledger.host import Clock
 from wattledger.ledger.database import Database
 from wattledger.records import Health
-from wattledger.serve.exposition import Family
 from wattledger.serve.page import Html
 
 
 class Context(Struct, frozen=True):
     config: Config
     state_dir: Path
-    """Ours alone among collectors, but perhaps shared with a node: use file names of your own."""
+    """No other collector uses it, but a node may, so file names must not clash with the node's."""
     interval: float
     clock: Clock
     feeds: Sequence[Feed]
@@ -26,7 +26,7 @@ class Context(Struct, frozen=True):
 
 
 class Step(Struct, frozen=True):
-    """What a loop shows until its next step. Samples are in lists, since they are read again and again."""
+    """What a loop publishes until its next step, and how long to wait before that step."""
 
     pause_seconds: float
     families: Sequence[Family] = ()
@@ -44,7 +44,7 @@ class Loop(Protocol):
     name: str
 
     def step(self) -> Step:
-        """May block. If it raises, the last step stays on show, `name` is down and it is called again."""
+        """Does one round of work. If it raises, the last `Step` stays published and `name` counts as down."""
 
     def close(self) -> None:
-        """May come before any step. The process may also end in the middle of one, with no `close`."""
+        """Frees what the loop holds. It may come before any step, or never if the process ends in one."""

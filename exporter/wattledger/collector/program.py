@@ -1,15 +1,15 @@
 """The collector: runs the site's loops, and serves what each of them last showed."""
 
-import fcntl
 import gc
 import logging
 import signal
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
 
+from msgspec import Struct
+
+from wattledger import state_lock
 from wattledger.collector import intensity
 from wattledger.collector.api import Api
 from wattledger.collector.dataflow import loop as dataflow
@@ -20,31 +20,59 @@ from wattledger.collector.runner import Runner
 from wattledger.config import Config, load_config
 from wattledger.config.servers import with_urls
 from wattledger.errors import UserError
+from wattledger.exposition import Family, Metric, labels
 from wattledger.grid.providers import open_feeds
 from wattledger.grid.quota import Quotas
 from wattledger.health import HealthLog
 from wattledger.host import Clock
 from wattledger.ledger.database import Database, LedgerError, RefusedError
+from wattledger.metrics import health_family
 from wattledger.records import Health
 from wattledger.serve import page
-from wattledger.serve.exposition import Family, Metric, Sample
-from wattledger.serve.metrics import health_family
+from wattledger.serve.metrics import TICK_DURATION
 from wattledger.serve.security import Security
 from wattledger.serve.server import Server
 from wattledger.serve.service import Signals, notify_systemd, start_logging
 from wattledger.serve.site import Reply, Site
 
-# Each gives the loops that the config asks for, if any.
-MAKERS: tuple[Callable[[Context], Sequence[Loop]], ...] = (
-    intensity.loops,
-    ledger.loops,
-    dataflow.loops,
-)
+# Each of these returns the loops of one kind that the config asks for.
+MAKERS: list[Callable[[Context], Sequence[Loop]]] = [intensity.loops, ledger.loops, dataflow.loops]
 
 _BEAT_SECONDS = 5
 _STOP_SECONDS = 3
 
 log = logging.getLogger("wattledger")
+
+
+class _Shown(Struct, frozen=True):
+    """What the collector serves until one of its loops finishes a step."""
+
+    steps: list[Step]
+    step_seconds: dict[str, float]
+    health: list[Health]
+    reload_fault: str
+
+    def families(self) -> Iterator[Family]:
+        # Each provider's loop publishes the same metrics, and a scrape may name a metric only once.
+        merged: dict[Metric, Family] = {}
+        for step in self.steps:
+            for family in step.families:
+                if other := merged.get(family.metric):
+                    merged[family.metric] = Family(family.metric, (other.samples | family.samples).items())
+                else:
+                    merged[family.metric] = family
+        yield from merged.values()
+        yield health_family(self.health)
+        yield Family(RELOAD_SUCCESSFUL, [((), int(not self.reload_fault))])
+        yield Family(
+            TICK_DURATION, ((labels(loop=name), round(s, 6)) for name, s in self.step_seconds.items())
+        )
+
+    def page(self) -> str:
+        sections = [section for step in self.steps for section in step.sections]
+        if self.reload_fault:
+            sections.insert(0, page.notice(f"The config was not reloaded: {self.reload_fault}"))
+        return page.page("collector", *sections, page.sources(self.health))
 
 
 class Collector:
@@ -57,7 +85,7 @@ class Collector:
         self._lock = threading.Lock()
         self._health_log = HealthLog()
         self._runners: dict[str, Runner] = {}
-        self._shown: tuple[list[Step], list[Health], str] | None = None
+        self._shown: _Shown | None = None
         self._ledgers: dict[str | None, Database] = {}
         self._reload_fault = ""
         self._quotas = Quotas(clock.unix)
@@ -65,7 +93,7 @@ class Collector:
         self._api = Api(self._context)
 
     def open_ledger(self) -> None:
-        """Refuses a ledger that is damaged or newer. One that is out of reach may be back soon."""
+        """Raises if the ledger is damaged or too new. If it is only out of reach, its loop tries again."""
         try:
             self._context.ledger.open()
         except LedgerError as error:
@@ -104,7 +132,7 @@ class Collector:
         log.info("reloaded the config")
 
     def stop(self) -> None:
-        """A loop that is waiting on the network is left behind: what it had published is stored already."""
+        """Stops the loops. One that is slow to end is abandoned, since all that it published is stored."""
         deadline = self._clock.now().awake + _STOP_SECONDS
         for runner in self._runners.values():
             runner.stop.set()
@@ -113,17 +141,19 @@ class Collector:
 
     def publish(self) -> None:
         with self._lock:
-            steps = [runner.shown for runner in self._runners.values()]
-            health = [health for runner in self._runners.values() for health in runner.health()]
-            fault = self._reload_fault
-            self._health_log.update(health)
-            if self._shown == (steps, health, fault):
+            runners = self._runners.values()
+            shown = _Shown(
+                [runner.shown for runner in runners],
+                {runner.name: runner.step_seconds for runner in runners if runner.step_seconds is not None},
+                [health for runner in runners for health in runner.health()],
+                self._reload_fault,
+            )
+            self._health_log.update(shown.health)
+            if shown == self._shown:
                 self.site.confirm()
             else:
-                self._shown = steps, health, fault
-                self.site.publish(
-                    lambda: _families(steps, health, fault), lambda: _page(steps, health, fault)
-                )
+                self._shown = shown
+                self.site.publish(shown.families, shown.page)
 
     def _prepare(self) -> tuple[Context, list[Loop]]:
         config = self._read_config()
@@ -134,40 +164,8 @@ class Collector:
         return context, [loop for make in MAKERS for loop in make(context)]
 
 
-def _families(steps: Sequence[Step], health: Sequence[Health], reload_fault: str) -> list[Family]:
-    merged: dict[Metric, dict[str, float | str]] = defaultdict(dict)
-    reloaded: list[Sample] = [("", int(not reload_fault))]
-    families = [family for step in steps for family in step.families]
-    for metric, samples in (*families, health_family(health), (RELOAD_SUCCESSFUL, reloaded)):
-        merged[metric].update(samples)
-    return [(metric, samples.items()) for metric, samples in merged.items()]
-
-
-def _page(steps: Sequence[Step], health: Sequence[Health], reload_fault: str) -> str:
-    sections = [section for step in steps for section in step.sections]
-    if reload_fault:
-        sections.insert(0, page.notice(f"The config was not reloaded: {reload_fault}"))
-    return page.page("collector", *sections, page.sources(health))
-
-
-def _claim(state_dir: Path) -> IO[str]:
-    try:
-        state_dir.mkdir(parents=True, exist_ok=True)
-        claim = (state_dir / "collector.lock").open("a")
-    except OSError as error:
-        raise UserError(f"cannot keep state in {state_dir}: {error.strerror}. Set --state-dir.") from None
-    try:
-        fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        claim.close()
-        raise UserError(
-            f"another collector is already using {state_dir}. Stop it, or give this one its own --state-dir."
-        ) from None
-    return claim
-
-
 def collect_garbage_seldom() -> None:
-    """A booking makes a million short-lived objects. Searching them for cycles took a fifth of our CPU."""
+    """Saves a fifth of our CPU, which went to searching a booking's short-lived objects for cycles."""
     gc.set_threshold(100_000)
 
 
@@ -179,8 +177,9 @@ def run(
     web_config_file: Path | None,
     state_dir: Path,
     interval: float,
+    log_level: str,
 ) -> None:
-    start_logging()
+    start_logging(log_level)
     collect_garbage_seldom()
     signals = Signals()
     collector = Collector(
@@ -189,7 +188,7 @@ def run(
         interval,
         Clock(),
     )
-    with _claim(state_dir):
+    with open(state_lock.lock(state_dir / "collector.lock"), "rb"):
         collector.open_ledger()
         server = Server(address, collector.site, Security(web_config_file), collector.answer)
         collector.start()

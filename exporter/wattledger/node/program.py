@@ -21,7 +21,7 @@ from wattledger.node.run_server import RunServer
 from wattledger.node.view import View
 from wattledger.serve.security import Security
 from wattledger.serve.server import Server
-from wattledger.serve.service import Signals, notify_systemd, start_logging
+from wattledger.serve.service import Signals, notify_systemd
 from wattledger.serve.site import Site
 
 # A preempted VM gets 30 s of notice, and Kubernetes allows as much by default.
@@ -33,7 +33,7 @@ log = logging.getLogger("wattledger")
 
 
 class Exporter:
-    """A node and its web site."""
+    """Ticks a node, and serves the metrics and status page of its last tick."""
 
     def __init__(self, node: Node, config: Config, address: str, security: Security, interval: float) -> None:
         self._node = node
@@ -46,13 +46,16 @@ class Exporter:
         log.info("node %s is serving on %s", node.place.node, server.url)
 
     def tick(self, last: bool = False) -> View:
+        began = time.monotonic()
         view = self._node.tick(self._site.take_scraped_seconds(), last)
+        seconds = time.monotonic() - began
+        log.debug("the tick took %.3f s, with %d jobs", seconds, len(view.snapshot.jobs))
         self._health.update(view.health)
-        self._site.publish(partial(self._families, view), partial(status.render, view))
+        self._site.publish(partial(self._families, view, seconds), partial(status.render, view))
         return view
 
     def drain(self, signals: Signals) -> None:
-        """This machine may never come back, so keep counting until each scraper has called once more."""
+        """Keeps counting until each scraper has called once more, since this machine may never come back."""
         since = time.monotonic()
         if not self._scrapers.wait(since, 0):
             log.info("waiting for one more scrape, for up to %d s", DRAIN_SECONDS)
@@ -75,7 +78,6 @@ def run(
 ) -> None:
     if not name.strip() or not name.isprintable():
         raise UserError(f"--node-name: expected a name in printable text, got {name!r}")
-    start_logging()
     signals = Signals()
     security = Security(web_config)
     meter = partial(open_meters, host, config.meters)

@@ -1,1 +1,1 @@
-"""HTTP and exposition, for both servers."""
+"""The HTTP server of the node exporter and of the collector."""

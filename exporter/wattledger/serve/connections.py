@@ -21,7 +21,7 @@ class Connections:
     def add(self, connection: socket.socket, client: str) -> None:
         if not self._slots.acquire(blocking=False):
             with self._guard:
-                # The quietest of the greediest client, so that one host cannot lock another's scrape out.
+                # Drop the quietest connection of the client with the most, so that it cannot lock others out.
                 held = Counter(self._clients.values())
                 if victim := max(self._clients, key=lambda other: held[self._clients[other]], default=None):
                     _drop(victim)

@@ -10,7 +10,7 @@ from http import HTTPStatus
 
 MAX_WAITING_PER_CLIENT = 4
 REST_PER_WORK = 4
-"""After a wrong password, so that guessers get a fifth of one core between them."""
+"""After a wrong password, rest this many times the check's CPU time: guessers share a fifth of a core."""
 
 
 class Passwords:

@@ -1,26 +1,33 @@
-"""Who scrapes us and how often, so that a server which is about to end can wait for each of them."""
+"""Tracks who scrapes us and how often, so that a server about to end can wait for each of them."""
 
 import threading
 import time
 from collections import deque
+from email.message import Message
 from itertools import pairwise
 
 MAX_SCRAPERS = 16
 USUAL_PERIOD_SECONDS = 15.0
 
 
+def is_scraper(method: str, headers: Message) -> bool:
+    """Scrapers send their timeout, or name a version of the format. Browsers and curl do neither."""
+    names_version = "version=" in headers.get("Accept", "")
+    return method == "GET" and (names_version or "X-Prometheus-Scrape-Timeout-Seconds" in headers)
+
+
 class Scrapers:
-    """Times are `time.monotonic()`."""
+    """The last few times, by `time.monotonic()`, at which each client fetched /metrics."""
 
     def __init__(self) -> None:
         self._asked_at: dict[str, deque[float]] = {}
         self._changed = threading.Condition()
 
-    def served(self, client: str, asked_at: float, is_prometheus: bool) -> None:
-        """The whole reply has been sent."""
+    def served(self, client: str, asked_at: float, by_scraper: bool) -> None:
+        """Records a request, once its whole reply has been sent."""
         with self._changed:
-            # One request from a person is no reason to wait, but Prometheus will be back.
-            first = [asked_at - USUAL_PERIOD_SECONDS] if is_prometheus else []
+            # One request from a person is no reason to wait, but a scraper will be back.
+            first = [asked_at - USUAL_PERIOD_SECONDS] if by_scraper else []
             times = self._asked_at.pop(client, None) or deque(first, maxlen=4)
             times.append(asked_at)
             self._asked_at[client] = times
@@ -29,7 +36,7 @@ class Scrapers:
             self._changed.notify_all()
 
     def wait(self, since: float, seconds: float) -> bool:
-        """Whether, within `seconds`, each scraper has asked after `since` or has missed two turns."""
+        """Waits until each scraper has asked after `since` or missed two turns. False if time runs out."""
         with self._changed:
             return self._changed.wait_for(lambda: not self._any_due(since), seconds)
 

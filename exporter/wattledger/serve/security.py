@@ -24,7 +24,7 @@ _CLIENT_AUTH = {
     "VerifyClientCertIfGiven": ssl.CERT_OPTIONAL,
     "RequireAndVerifyClientCert": ssl.CERT_REQUIRED,
 }
-# From Go's names to OpenSSL's. TLS 1.3's suites are not a matter of choice in either.
+# Maps Go's names to OpenSSL's. Neither lets us choose among TLS 1.3's suites.
 _CIPHERS = {
     f"TLS_ECDHE_{key}_WITH_{go}": f"ECDHE-{key}-{openssl}"
     for key in ("ECDSA", "RSA")
@@ -73,7 +73,7 @@ class _Tls(Section, frozen=True):
 
 
 class _Http(Section, frozen=True):
-    http2: bool = False  # likewise; we speak HTTP/1.1
+    http2: bool = False  # accepted for shared files too; we speak only HTTP/1.1
     headers: dict[_HeaderName, Annotated[str, Meta(pattern=r"\A[ -~]*\Z")]] = {}  # noqa: RUF012  (copied)
 
 
@@ -83,7 +83,7 @@ class _WebConfig(Section, frozen=True):
     basic_auth_users: dict[str, str] | None = None
 
     def __post_init__(self) -> None:
-        # As a template leaves it when a variable is unset. It must not mean that anyone may enter.
+        # A template leaves this empty when a variable is unset, which must not switch passwords off.
         if self.basic_auth_users == {}:
             raise ValueError("basic_auth_users has no user with a password; remove it to ask for none")
         for user, hashed in (self.basic_auth_users or {}).items():
@@ -107,7 +107,7 @@ class Policy(Struct, frozen=True):
 
 
 class Security:
-    """Follows its files, since certificates are renewed and passwords revoked under running servers."""
+    """Reloads the web config when its files change, as when a certificate is renewed."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -126,13 +126,13 @@ class Security:
 
     def _replace(self, new: Policy) -> None:
         old = self._policy
-        # A file that is half written must not open the door.
+        # A half-written file must not switch a protection off.
         if bool(old.tls) != bool(new.tls) or _checks(old) - _checks(new):
             raise UserError(f"{self._path}: restart to switch TLS on or off, or to drop a check of clients")
         self._policy = new
 
     def _load(self, path: Path) -> Policy:
-        # Stamped before they are read, so that no change in between is missed.
+        # Files are stamped before they are read, so that a change during the reading is not missed.
         self._stamps = {file: _stamp(file) for file in (*self._stamps, path)}
         config = load_yaml(path, _WebConfig)
         passwords = Passwords(config.basic_auth_users or {})

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 from wattledger.errors import UserError
 from wattledger.serve.connections import Connections
-from wattledger.serve.scrapers import Scrapers
+from wattledger.serve.scrapers import Scrapers, is_scraper
 from wattledger.serve.security import Security
 from wattledger.serve.site import Reply, Site
 
@@ -29,7 +29,7 @@ Api = Callable[[str, str], Reply]
 log = logging.getLogger("wattledger")
 
 
-class _Budgeted:
+class _LimitedReader:
     """A reader that gives up on a request's head after `MAX_REQUEST_BYTES`."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -56,10 +56,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.accepted = self.request
         self.accepted.settimeout(self.timeout)
         if context := self.server.security.policy().tls:
-            # A copy, because wrapping takes the descriptor away from the socket that the server may evict.
+            # Wrapping takes over the descriptor, so wrap a copy: the server needs the original to evict it.
             self.request = context.wrap_socket(self.accepted.dup(), server_side=True)
         super().setup()
-        self.rfile = _Budgeted(self.rfile)
+        self.rfile = _LimitedReader(self.rfile)
 
     def finish(self) -> None:
         super().finish()
@@ -72,7 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
         if header("Content-Length", "0") != "0" or header("Transfer-Encoding"):
             self.close_connection = True
         path, _, query = self.path.partition("?")
-        policy, by_scraper = self.server.security.policy(), self._is_scraper()
+        policy, by_scraper = self.server.security.policy(), is_scraper(self.command, self.headers)
         if not policy.admits(self.request):
             reply = _refuse(HTTPStatus.FORBIDDEN)
         elif path not in _PROBES and (
@@ -87,13 +87,6 @@ class _Handler(BaseHTTPRequestHandler):
         if (self.command, path, reply.status) == ("GET", "/metrics", 200):
             self.server.scrapers.served(client, asked_at, by_scraper)
 
-    def _is_scraper(self) -> bool:
-        """Scrapers send their timeout, or name a version of the format. Browsers and curl do neither."""
-        names_version = "version=" in self.headers.get("Accept", "")
-        return self.command == "GET" and (
-            names_version or "X-Prometheus-Scrape-Timeout-Seconds" in self.headers
-        )
-
     def _send(self, reply: Reply, headers: dict[str, str]) -> None:
         self.send_response_only(reply.status)
         fixed = {"Content-Type": reply.content_type, "Content-Length": str(len(reply.body))}
@@ -107,7 +100,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A client's mistakes are told to the client; they must not fill our log."""
+        """Logs nothing, so that a client's mistakes cannot fill our log. The client is told of them."""
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -137,11 +130,11 @@ class Server(socketserver.ThreadingTCPServer):
         )
 
     def start(self) -> None:
-        # No polling: the thread ends with the process, and an idle exporter should not wake.
+        # The thread ends with the process, so it need not wake an idle exporter to poll for a shutdown.
         threading.Thread(target=self.serve_forever, args=(3600,), name="http", daemon=True).start()
 
     def answer(self, path: str, accept: str, accept_encoding: str, by_scraper: bool) -> Reply:
-        """In one thread, since malloc keeps a heap for each, as large as the most that it ever rendered."""
+        """Renders in one thread, since malloc keeps a heap for each thread that is as large as its peak."""
         return self._renderer.submit(self.site.answer, path, accept, accept_encoding, by_scraper).result()
 
     def server_bind(self) -> None:
@@ -161,7 +154,7 @@ class Server(socketserver.ThreadingTCPServer):
         super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        # A client has gone, or the process is ending.
+        # Nothing is logged when a client has gone or the process is ending.
         if not isinstance(sys.exception(), OSError) and threading.main_thread().is_alive():
             log.exception("a request failed")
 

@@ -1,4 +1,4 @@
-"""A long-running program's dealings with whoever started it: logs, signals and systemd."""
+"""Logging, signals and systemd notifications for a long-running program."""
 
 import logging
 import os
@@ -9,13 +9,13 @@ import sys
 from contextlib import suppress
 
 
-def start_logging() -> None:
+def start_logging(level: str = "info") -> None:
     # The journal adds its own time.
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     logging.basicConfig(
         stream=sys.stderr, format=f"{stamp}%(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S%z"
     )
-    logging.getLogger("wattledger").setLevel(logging.INFO)
+    logging.getLogger("wattledger").setLevel(level.upper())
 
 
 class Signals:
@@ -36,7 +36,7 @@ class Signals:
 def notify_systemd(message: str) -> None:
     """Send `READY=1`, `WATCHDOG=1` or `STOPPING=1`, if systemd is listening."""
     if address := os.environ.get("NOTIFY_SOCKET"):
+        if address.startswith("@"):  # an abstract socket
+            address = "\0" + address[1:]
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, suppress(OSError):
-            channel.sendto(
-                message.encode(), socket.MSG_DONTWAIT, address.replace("@", "\0", address[0] == "@")
-            )
+            channel.sendto(message.encode(), socket.MSG_DONTWAIT, address)

@@ -5,13 +5,13 @@ import threading
 from collections.abc import Callable, Iterable
 
 from msgspec import Struct
+from prometheus_client.exposition import choose_encoder, gzip_accepted
 
+from wattledger.exposition import OPENMETRICS, TEXT_FORMAT, Family, join
 from wattledger.host import Clock
-from wattledger.serve.exposition import Family, render
+from wattledger.serve.metrics import own_metrics
 
 TEXT = "text/plain; charset=utf-8"
-_PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"
-_OPENMETRICS = "application/openmetrics-text; version=1.0.0; charset=utf-8"
 # A longer pause between scrapes may be an outage, which must not count as time in which a job was seen.
 _LONGEST_SCRAPE_SECONDS = 60.0
 
@@ -23,11 +23,17 @@ class Reply(Struct, frozen=True):
     headers: dict[str, str] = {}
 
 
-class _Snapshot(Struct):
+class _Published(Struct):
     families: Callable[[], Iterable[Family]]
     page: Callable[[], str]
     made: float
     replies: dict[object, Reply] = {}
+
+    def reply(self, make: Callable[..., Reply], *form: object) -> Reply:
+        """Makes each form of reply once, however many ask for it."""
+        if (make, form) not in self.replies:
+            self.replies[make, form] = make(self, *form)
+        return self.replies[make, form]
 
 
 class Site:
@@ -36,23 +42,23 @@ class Site:
         self._clock = clock
         self._stale_seconds = stale_seconds
         self._started = clock.now().awake
-        self._snapshot: _Snapshot | None = None
+        self._published: _Published | None = None
         self._lock = threading.Lock()
         self._last_scrape = self._started
         self._scraped_seconds = 0.0
 
     def publish(self, families: Callable[[], Iterable[Family]], page: Callable[[], str]) -> None:
-        """Both are called only if someone asks, one at a time, so they must read nothing that changes."""
+        """Replaces what is served. The functions run later, on request, so must read nothing that changes."""
         with self._lock:
-            self._snapshot = _Snapshot(families, page, self._clock.now().awake)
+            self._published = _Published(families, page, self._clock.now().awake)
 
     def confirm(self) -> None:
-        """The loop is alive, and the last snapshot still holds."""
-        if self._snapshot:
-            self._snapshot.made = self._clock.now().awake
+        """Notes that the loop is alive, though it has nothing new to publish."""
+        if self._published:
+            self._published.made = self._clock.now().awake
 
     def take_scraped_seconds(self) -> float:
-        """For how long a scraper has been calling since the last call. People's requests do not count."""
+        """Returns the time that scrapes have covered since the last call. Only scrapers' requests count."""
         with self._lock:
             seconds, self._scraped_seconds = self._scraped_seconds, 0.0
         return seconds
@@ -61,35 +67,40 @@ class Site:
         self, path: str, accept: str = "", accept_encoding: str = "", by_scraper: bool = False
     ) -> Reply:
         now = self._clock.now().awake
+        is_up = now - (self._published.made if self._published else self._started) < self._stale_seconds
         if path == "/-/healthy":
-            age = now - (self._snapshot.made if self._snapshot else self._started)
-            return Reply(200, b"OK\n") if age < self._stale_seconds else Reply(503, b"The loop is stuck.\n")
+            return Reply(200, b"OK\n") if is_up else Reply(503, b"The loop is stuck.\n")
         if path not in ("/", "/metrics", "/-/ready"):
             return Reply(404, b"Not found. Try / or /metrics.\n")
         with self._lock:
-            snapshot = self._snapshot
-            if snapshot is None:
+            published = self._published
+            if published is None:
                 return Reply(503, b"Starting.\n")
             if path == "/-/ready":
                 return Reply(200, b"OK\n")
             if path == "/":
-                return snapshot.replies.get(path) or snapshot.replies.setdefault(path, _page(snapshot))
-            form = "application/openmetrics-text" in accept, "gzip" in accept_encoding
-            reply = snapshot.replies.get(form) or snapshot.replies.setdefault(form, _metrics(snapshot, *form))
+                return published.reply(_page)
+            reply = published.reply(_metrics, _content_type(accept), gzip_accepted(accept_encoding), is_up)
             if by_scraper:
                 pause, self._last_scrape = now - self._last_scrape, now
                 self._scraped_seconds += min(pause, _LONGEST_SCRAPE_SECONDS)
             return reply
 
 
-def _metrics(snapshot: _Snapshot, openmetrics: bool, compress: bool) -> Reply:
-    body = render(snapshot.families(), openmetrics)
-    content_type = _OPENMETRICS if openmetrics else _PROMETHEUS
+def _content_type(accept: str) -> str:
+    """The library echoes any version that a client names. Keeping to two formats bounds the replies kept."""
+    _, chosen = choose_encoder(accept)
+    return TEXT_FORMAT if chosen.startswith("text/plain") else OPENMETRICS
+
+
+def _metrics(published: _Published, content_type: str, compress: bool, loop_is_up: bool) -> Reply:
+    parts = [family.text(content_type) for family in published.families()]
+    body = join([*parts, *own_metrics(loop_is_up, content_type)], content_type)
     if compress:
         return Reply(200, gzip.compress(body, 1), content_type, {"Content-Encoding": "gzip"})
     return Reply(200, body, content_type)
 
 
-def _page(snapshot: _Snapshot) -> Reply:
+def _page(published: _Published) -> Reply:
     policy = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:"}
-    return Reply(200, snapshot.page().encode(errors="replace"), "text/html; charset=utf-8", policy)
+    return Reply(200, published.page().encode(errors="replace"), "text/html; charset=utf-8", policy)

@@ -16,6 +16,7 @@ def command(
     web_config_file: Path | None,
     state_dir: Path,
     interval: float,
+    log_level: str,
     node_name: str,
     run_socket: str,
     sysfs: Path,
@@ -25,15 +26,9 @@ def command(
     """Publish this machine's energy, by device and by job."""
     from wattledger.host import Host
     from wattledger.node.program import run
+    from wattledger.serve.service import start_logging
 
+    start_logging(log_level)
     config = options.read_config(config_file)
-    run(
-        config,
-        Host(sysfs, procfs, cgroupfs),
-        node_name,
-        state_dir,
-        address,
-        web_config_file,
-        interval,
-        run_socket,
-    )
+    host = Host(sysfs, procfs, cgroupfs)
+    run(config, host, node_name, state_dir, address, web_config_file, interval, run_socket)

@@ -1,1 +1,1 @@
-"""Keeps and publishes the use of each budget."""
+"""Publishes the use of each budget."""

@@ -1,49 +1,44 @@
-"""Standings as metrics and as a status page's table."""
+"""Shows the status of each budget as metrics, and as a table on the status page."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from wattledger import units
 from wattledger.collector.budgets import metrics
+from wattledger.exposition import Family, Sample, families, labels
 from wattledger.ledger.budget_status import BudgetStatus
 from wattledger.serve import page
-from wattledger.serve.exposition import Family, Metric, Sample, labels
 
 
-def families(statuses: Sequence[BudgetStatus]) -> list[Family]:
-    samples: dict[Metric, list[Sample]] = defaultdict(list)
-    for status in statuses:
-        ours = labels(**status.labels)
-        for metric, more, value in _figures(status):
-            samples[metric].append((ours + more, value))
-    return list(samples.items())
+def budget_families(statuses: Sequence[BudgetStatus]) -> list[Family]:
+    return families(sample for status in statuses for sample in _samples(status))
 
 
-def _figures(status: BudgetStatus) -> Iterator[tuple[Metric, str, float]]:
+def _samples(status: BudgetStatus) -> Iterator[Sample]:
+    ours = labels(**status.labels)
     limit, unit = status.budget.limit, status.budget.unit
     if "job_id" not in status.labels:
-        yield metrics.LIMIT[unit], "", limit
+        yield metrics.LIMIT[unit], ours, limit
     if status.used is not None:
-        yield metrics.USED[unit], "", status.used
+        yield metrics.USED[unit], ours, status.used
     if status.period is None:
         return
-    yield metrics.PERIOD_START, "", status.period.start
-    yield metrics.PERIOD_END, "", status.period.end
-    yield metrics.PARTIAL, "", int(status.partial)
+    yield metrics.PERIOD_START, ours, status.period.start
+    yield metrics.PERIOD_END, ours, status.period.end
+    yield metrics.PARTIAL, ours, int(status.partial)
     if status.used is not None:
-        yield metrics.REMAINING[unit], "", limit - status.used
+        yield metrics.REMAINING[unit], ours, limit - status.used
     if status.projected is not None:
-        yield metrics.PROJECTED[unit], "", status.projected
-        yield metrics.HISTORY, "", status.history
+        yield metrics.PROJECTED[unit], ours, status.projected
+        yield metrics.HISTORY, ours, status.history
     for window, ratio in status.burn.items():
-        yield metrics.BURN, f',window="{window}"', ratio
+        yield metrics.BURN, ours + labels(window=window), ratio
     for reason, ratio in status.estimated.items():
-        yield metrics.ESTIMATED, f',reason="{reason}"', ratio
+        yield metrics.ESTIMATED, ours + labels(reason=reason), ratio
 
 
 def section(statuses: Sequence[BudgetStatus]) -> page.Html:
     headers = ("Budget", "State", ">Used", ">Projected", ">Limit")
-    note = "Partial: some of the period's use is missing." * any(s.partial for s in statuses)
+    note = "Partial: some of the period's use is missing." if any(s.partial for s in statuses) else ""
     return page.table("Budgets", headers, map(_row, statuses), note)
 
 
@@ -61,7 +56,7 @@ def _row(status: BudgetStatus) -> tuple[str, ...]:
     job = status.labels.get("job_id")
     return (
         page.noted(status.labels["budget"], f"job {job}, {status.labels['job_name']}" if job else ""),
-        page.badge(state + ", partial" * status.partial, tone),
+        page.badge(f"{state}, partial" if status.partial else state, tone),
         "" if used is None else page.bar(used / limit, amount(used)),
         "" if projected is None else amount(projected),
         amount(limit),

@@ -2,7 +2,6 @@
 
 import heapq
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct, field
@@ -16,12 +15,12 @@ from wattledger.collector.loop import Context, Loop, Step
 from wattledger.dataflow.monitoring import Monitoring, MonitoringError
 from wattledger.dataflow.reader import read_traces
 from wattledger.dataflow.usage import Minute
+from wattledger.exposition import Metric, Sample, families, labels
 from wattledger.grid.regions import RegionFactors
 from wattledger.ledger import counters
+from wattledger.metrics import SnapshotFamilies, factor_families, job_labels
 from wattledger.records import DATAFLOW_NODE_PREFIX, UJ_PER_KWH, EpochEnergy, Health, Snapshot
 from wattledger.serve import page
-from wattledger.serve.exposition import Family, Metric, Sample, labels
-from wattledger.serve.metrics import SnapshotFamilies, factor_families, job_labels
 
 FIRST_RETRY_SECONDS = 5
 MAX_RETRY_SECONDS = 900
@@ -48,7 +47,7 @@ class DataflowLoop:
         self._context, self._config, self._monitoring = context, context.config, monitoring
         self._projects = {project: _Project() for project in self._config.dataflow.projects}
         self._regions = RegionFactors(self._config, context.feeds, time.sleep)
-        self._book_families = SnapshotFamilies("", self._config.cluster)
+        self._snapshot_families = SnapshotFamilies("", self._config.cluster)
         self._live = LiveIntensity(context)
         self._has_begun = False
 
@@ -98,30 +97,28 @@ class DataflowLoop:
         snapshot = Snapshot(tuple(polled.devices), tuple(grams_per_kwh), polled.gap_seconds, clock.unix())
         nodes = sorted({line.counter.node for line in polled.devices})
         factors = [(node, self._regions.factor(node.removeprefix(DATAFLOW_NODE_PREFIX))) for node in nodes]
-        families = [
-            *((metric, list(samples)) for metric, samples in self._book_families(snapshot)),
+        published = [
+            *self._snapshot_families(snapshot),
             *factor_families(factors, config.cluster, config.price),
-            *self._gauges(polled, snapshot.jobs),
+            *families(self._gauges(polled, snapshot.jobs)),
         ]
         pause = min(state.due for state in self._projects.values()) - clock.now().uptime
         pause = max(0, min(pause, self._context.interval, _TICK_SECONDS))
-        return Step(pause, families, list(self._health(polled)), [self._section(polled, grams_per_kwh)])
+        return Step(pause, published, list(self._health(polled)), [self._section(polled, grams_per_kwh)])
 
-    def _gauges(self, polled: PollState, jobs: tuple[EpochEnergy, ...]) -> list[Family]:
-        samples: dict[Metric, list[Sample]] = defaultdict(list)
+    def _gauges(self, polled: PollState, jobs: tuple[EpochEnergy, ...]) -> Iterator[Sample]:
         now = self._context.clock.unix()
         for project, state in self._projects.items():
-            samples[metrics.DATAFLOW_SERIES].append((labels(project=project), state.series_read))
+            yield metrics.DATAFLOW_SERIES, labels(project=project), state.series_read
             if through := polled.read_through.get(project):
-                samples[metrics.DATAFLOW_LAG].append((labels(project=project), round(now - through)))
+                yield metrics.DATAFLOW_LAG, labels(project=project), round(now - through)
         # After a change of team a job has two epochs, and only the later one speaks for it.
         for line in {line.key: line for line in sorted(jobs, key=lambda line: line.last_use_time)}.values():
             if progress := polled.jobs.get(line.key):
                 ours = job_labels(line.name, line.place)
                 for metric, value in self._job_gauges(progress).items():
                     if value is not None:
-                        samples[metric].append((ours, round(value, 6)))
-        return list(samples.items())
+                        yield metric, ours, round(value, 6)
 
     def _job_gauges(self, progress: JobProgress) -> dict[Metric, float | None]:
         last = progress.last or Minute(0)
@@ -147,7 +144,7 @@ class DataflowLoop:
             )
 
     def _section(self, polled: PollState, jobs: dict[EpochEnergy, float]) -> page.Html:
-        """`jobs` has each one's grams for a kWh."""
+        """Lists the largest jobs for the status page. `jobs` has each one's grams for a kWh."""
         rows = []
         for line in heapq.nlargest(_JOBS_ON_PAGE, jobs, key=lambda line: sum(line.energy_uj)):
             progress, kwh = polled.jobs.get(line.key), sum(line.energy_uj) / UJ_PER_KWH

@@ -11,6 +11,7 @@ from wattledger.collector.ledger import metrics
 from wattledger.collector.ledger.show import Totals
 from wattledger.collector.live_intensity import LiveIntensity
 from wattledger.collector.loop import Context, Loop, Step
+from wattledger.exposition import Family, labels
 from wattledger.grid import site_factor
 from wattledger.ledger.budget import read_budgets
 from wattledger.ledger.budget_status import BudgetEvaluator
@@ -21,7 +22,6 @@ from wattledger.ledger.reader import Reader
 from wattledger.ledger.usage import Usage
 from wattledger.records import Health
 from wattledger.serve import page
-from wattledger.serve.exposition import Family, Sample, labels
 
 _RETRY_SECONDS = 10
 _CATCH_UP_SECONDS = 20
@@ -70,9 +70,8 @@ class LedgerLoop:
         if health.state == "down" or len(self._reader.faults) == len(self._sources):
             pause = min(pause, _RETRY_SECONDS)
         lag = self._clock.unix() - (self._coverage.read_through or self._began)
-        return Step(
-            pause, [*self._families, (metrics.LAG, [("", max(0, round(lag)))])], healths, self._sections
-        )
+        families = [*self._families, Family(metrics.LAG, [((), max(0, round(lag)))])]
+        return Step(pause, families, healths, self._sections)
 
     def close(self) -> None:
         for source in self._sources:
@@ -103,23 +102,20 @@ class LedgerLoop:
                 BudgetEvaluator(usage, self._budgets, now, self._zone),
             )
             statuses = [*budgets.calendar(), *budgets.caps(totals.runs, totals.groups)]
-            families = [
-                *show_budgets.families(statuses),
-                (budget_metrics.UNMATCHED, self._unmatched_in(budgets)),
-            ]
+            families = [*show_budgets.budget_families(statuses), self._unmatched_in(budgets)]
             # Counters that ran through weeks of history in minutes would date all of it today.
             if usage.coverage.caught_up or not self._reading:
                 families += totals.families()
         self._coverage, self._families = usage.coverage, families
         self._sections = [totals.section(), *([show_budgets.section(statuses)] if statuses else [])]
 
-    def _unmatched_in(self, statuses: BudgetEvaluator) -> list[Sample]:
+    def _unmatched_in(self, statuses: BudgetEvaluator) -> Family:
         """A budget that has matched once need not be looked for again."""
         found = list(zip(self._unmatched, statuses.unmatched_seconds(self._unmatched), strict=True))
         self._unmatched = [budget for budget, seconds in found if seconds is not None]
         samples = {labels(**budget.labels(budget.scope)): 0.0 for budget in self._budgets}
         samples |= {labels(**budget.labels(budget.scope)): round(seconds or 0) for budget, seconds in found}
-        return list(samples.items())
+        return Family(budget_metrics.UNMATCHED, samples.items())
 
     def _source_health(self, url: str) -> Health:
         if fault := self._reader.faults.get(url):

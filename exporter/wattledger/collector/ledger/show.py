@@ -1,11 +1,13 @@
 """The ledger's totals as metrics, and as a section of the status page."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import tzinfo
+from functools import cache
 
 from wattledger import units
 from wattledger.collector.ledger import metrics
+from wattledger.exposition import Family, JobFamily, LabelSet, Sample, families, label_text, labels
 from wattledger.ledger import counters
 from wattledger.ledger.journal import LEAST_KWH
 from wattledger.ledger.schema import GROUP_LABELS, Counted, Group, Run
@@ -13,15 +15,16 @@ from wattledger.ledger.usage import Key, Usage, Use, total
 from wattledger.periods import period_at
 from wattledger.records import JOULES_PER_KWH
 from wattledger.serve import page
-from wattledger.serve.exposition import Family, Sample, labels
 
 _BASES = ("live", "fixed", "yearly", "guess")
 _NOISE = 1e-6
-"""As a share. Pricing the same energy twice agrees to within this."""
+"""The relative difference that rounding may leave when the same energy is priced twice."""
+_account_labels = cache(labels)
+_account_text = cache(label_text)
 
 
 class Totals:
-    """What one transaction sees."""
+    """The ledger's totals, as one transaction sees them."""
 
     def __init__(self, usage: Usage, now: int, zone: tzinfo) -> None:
         self._usage, self._now = usage, now
@@ -40,21 +43,11 @@ class Totals:
         }
 
     def families(self) -> Iterator[Family]:
-        jobs = [
-            (f"{self._labels[run.group_id]},{labels(job_id=run.job_id, job_name=run.job_name)}", run)
-            for run in self.runs
-        ]
-        groups = self.groups.values()
-        yield (
-            metrics.GROUP_BOOKED,
-            [each for group in groups for each in _accounts(self._labels[group.id], group)],
-        )
-        yield metrics.JOB_BOOKED, [each for job, run in jobs for each in _accounts(job, run)]
-        yield from self._whole_jobs(jobs)
-        yield from self._period_gauges()
+        yield from families(self._group_samples())
+        yield from self._job_families()
         if (opened := self._usage.coverage.counted_from) is not None:
-            yield metrics.OPENED, [("", int(opened))]
-        yield from self._audit()
+            yield Family(metrics.OPENED, [((), int(opened))])
+        yield from families(self._audit_samples())
 
     def section(self) -> page.Html:
         sums = {name: total(uses.values()) for name, uses in self._periods.items()}
@@ -66,71 +59,77 @@ class Totals:
             "Ledger", ("Period", ">Energy", ">CO2e"), rows, "`wattledger report` divides these up."
         )
 
-    def _whole_jobs(self, jobs: Sequence[tuple[str, Run]]) -> Iterator[Family]:
-        uses: dict[str, Use] = defaultdict(Use)
-        for job, run in jobs:
+    def _group_samples(self) -> Iterator[Sample]:
+        for group in self.groups.values():
+            ours = self._labels[group.id] + labels(started=str(group.started))
+            for account, value in _accounts(group):
+                yield metrics.GROUP_BOOKED, ours + account, value
+        for period, uses in self._periods.items():
+            for key, use in uses.items():
+                ours = labels(**dict(zip(GROUP_LABELS, key, strict=True)), period=period)
+                yield metrics.PERIOD_KWH, ours, use.kwh
+                yield metrics.PERIOD_GRAMS, ours, use.grams
+                if abs(use.grams - use.first_grams) > _NOISE * use.grams:
+                    yield metrics.PERIOD_RESTATED, ours, use.grams - use.first_grams
+
+    def _job_families(self) -> Iterator[Family]:
+        jobs: dict[int, LabelSet] = {}
+        uses: dict[LabelSet, Use] = defaultdict(Use)
+        booked = []
+        for run in self.runs:
+            job = jobs[run.id] = self._labels[run.group_id] + labels(job_id=run.job_id, job_name=run.job_name)
             uses[job].add(Use(run.kwh, run.grams))
-        yield metrics.JOB_GRAMS_PER_KWH, [(job, use.grams / use.kwh) for job, use in uses.items()]
+            # Labels are written in alphabetical order, in which an account's come first.
+            ours = label_text(job + labels(started=str(run.started)))
+            booked += [(f"{_account_text(account)},{ours}", value) for account, value in _accounts(run)]
+        yield JobFamily(metrics.JOB_BOOKED, booked)
+        intensities = ((label_text(job), use.grams / use.kwh) for job, use in uses.items())
+        yield JobFamily(metrics.JOB_GRAMS_PER_KWH, intensities)
+        epochs = self._epoch_kwh(jobs, uses)
+        yield JobFamily(metrics.JOB_EPOCH_KWH, ((label_text(epoch), kwh) for epoch, kwh in epochs))
 
-        by_id = {run.id: job for job, run in jobs}
-        samples: list[Sample] = []
-        earlier: dict[str, float] = {}
+    def _epoch_kwh(
+        self, jobs: dict[int, LabelSet], uses: dict[LabelSet, Use]
+    ) -> Iterator[tuple[LabelSet, float]]:
+        """Gives each recent epoch of a job that has several, and the rest of its energy as `earlier`."""
+        earlier: dict[LabelSet, float] = {}
         for epoch in counters.recent_epochs_of_divided_runs(self._usage.connection, self.runs, self._now):
-            job, kwh = by_id[epoch.run_id], sum(epoch.joules) / JOULES_PER_KWH
-            samples.append((f"{job},{labels(epoch=epoch.epoch)}", kwh))
+            job, kwh = jobs[epoch.run_id], sum(epoch.joules) / JOULES_PER_KWH
+            yield job + labels(epoch=epoch.epoch), kwh
             earlier[job] = earlier.get(job, uses[job].kwh) - kwh
-        # This is negative where a second exporter's epochs hold energy that was counted from the first.
-        samples += [
-            (f'{job},epoch="earlier"', kwh)
-            for job, kwh in earlier.items()
-            if abs(kwh) > _NOISE * uses[job].kwh
-        ]
-        yield metrics.JOB_EPOCH_KWH, samples
+        # The rest is negative where a second exporter's epochs hold energy that was counted from the first.
+        for job, kwh in earlier.items():
+            if abs(kwh) > _NOISE * uses[job].kwh:
+                yield job + labels(epoch="earlier"), kwh
 
-    def _period_gauges(self) -> Iterator[Family]:
-        found = [
-            (labels(**dict(zip(GROUP_LABELS, key, strict=True)), period=name), use)
-            for name, uses in self._periods.items()
-            for key, use in uses.items()
-        ]
-        yield metrics.PERIOD_KWH, [(ours, use.kwh) for ours, use in found]
-        yield metrics.PERIOD_GRAMS, [(ours, use.grams) for ours, use in found]
-        changes = ((ours, use.grams - use.first_grams, use.grams) for ours, use in found)
-        yield (
-            metrics.PERIOD_RESTATED,
-            [(ours, change) for ours, change, grams in changes if abs(change) > _NOISE * grams],
-        )
-
-    def _audit(self) -> Iterator[Family]:
+    def _audit_samples(self) -> Iterator[Sample]:
         connection = self._usage.connection
-        unattributed = [
-            (labels(cluster=exporter.address.cluster, node=exporter.address.node), joules / JOULES_PER_KWH)
-            for exporter, joules in counters.with_unattributed_energy(connection, self._now)
-        ]
-        yield metrics.UNATTRIBUTED, unattributed
-        addresses = (exporter.address for exporter in counters.duplicates(connection, self._now))
-        names = metrics.DUPLICATE.label_names
-        yield metrics.DUPLICATE, [(labels(**dict(zip(names, each, strict=True))), 1) for each in addresses]
+        for exporter, joules in counters.with_unattributed_energy(connection, self._now):
+            node = labels(cluster=exporter.address.cluster, node=exporter.address.node)
+            yield metrics.UNATTRIBUTED, node, joules / JOULES_PER_KWH
+        for exporter in counters.duplicates(connection, self._now):
+            address = dict(zip(metrics.DUPLICATE.label_names, exporter.address, strict=True))
+            yield metrics.DUPLICATE, labels(**address), 1
 
 
-def _group_labels(group: Group) -> str:
+def _group_labels(group: Group) -> LabelSet:
     return labels(**{label: getattr(group, label) for label in GROUP_LABELS})
 
 
-def _accounts(owner: str, counted: Counted) -> Iterator[Sample]:
+def _accounts(counted: Counted) -> list[tuple[LabelSet, float]]:
+    """Gives the labels and value of each of a group's or run's counters that is above zero."""
     if counted.started is None:
-        return
-    prefix = f'{owner},started="{counted.started}",account='
-    accounts = {
-        '"kwh"': counted.counted_kwh,
-        '"idle_kwh"': counted.counted_idle_kwh,
-        '"modelled_kwh"': counted.counted_modelled_kwh,
-        **{f'"grams",basis="{basis}"': getattr(counted, f"counted_{basis}_grams") for basis in _BASES},
-    }
+        return []
+    accounts = [
+        ("kwh", "", counted.counted_kwh),
+        ("idle_kwh", "", counted.counted_idle_kwh),
+        ("modelled_kwh", "", counted.counted_modelled_kwh),
+        *(("grams", basis, getattr(counted, f"counted_{basis}_grams")) for basis in _BASES),
+    ]
     if isinstance(counted, Run):
-        accounts['"seconds"'] = round(counted.end_time - counted.started, 3)
+        accounts.append(("seconds", "", round(counted.end_time - counted.started, 3)))
         if (opening_kwh := counted.kwh - counted.counted_kwh) > _NOISE * counted.kwh:
-            accounts['"opening_kwh"'] = opening_kwh
-            accounts['"opening_grams"'] = opening_kwh * counted.grams / counted.kwh
-        accounts['"opening_seconds"'] = max(0, counted.started - int(counted.start_time))
-    yield from ((prefix + account, value) for account, value in accounts.items() if value > LEAST_KWH)
+            accounts.append(("opening_kwh", "", opening_kwh))
+            accounts.append(("opening_grams", "", opening_kwh * counted.grams / counted.kwh))
+        accounts.append(("opening_seconds", "", counted.started - int(counted.start_time)))
+    return [(_account_labels(account=name, basis=basis), v) for name, basis, v in accounts if v > LEAST_KWH]

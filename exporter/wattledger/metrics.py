@@ -1,0 +1,159 @@
+"""The energy metrics that the node exporter and the collector both publish."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+from msgspec import Struct, structs
+
+from wattledger.config.price import PriceConfig
+from wattledger.exposition import Family, JobFamily, LabelSet, counter, gauge, label_text, labels
+from wattledger.records import (
+    SLOTS,
+    UJ_PER_JOULE,
+    DeviceEnergy,
+    EmissionFactor,
+    EpochEnergy,
+    Health,
+    JobName,
+    Place,
+    Snapshot,
+)
+
+NODE_LABELS = ("node", "cluster")
+JOB_LABELS = (*Place.__struct_fields__, *JobName.__struct_fields__)
+_EPOCH = ("node", "job_id", "epoch")
+
+DEVICE_ENERGY = counter(
+    "wattledger_device_energy_joules_total",
+    (*NODE_LABELS, "component", "device", "method"),
+    "What each meter counted since the books opened.",
+)
+DEVICE_IDLE_ENERGY = counter(
+    "wattledger_device_idle_energy_joules_total",
+    (*NODE_LABELS, "component", "device"),
+    "The part of a device's energy that is its idle baseline.",
+)
+JOB_ENERGY = counter(
+    "wattledger_job_energy_joules_total",
+    (*JOB_LABELS, "epoch", "component", "share"),
+    "The devices' joules, by job.",
+)
+JOB_START = gauge(
+    "wattledger_job_start_time_seconds", _EPOCH, "An epoch's first use of energy, by the node's clock."
+)
+JOB_DURATION = gauge(
+    "wattledger_job_duration_seconds", _EPOCH, "The time from an epoch's first use of energy to its latest."
+)
+JOB_END = gauge(
+    "wattledger_job_end_time_seconds",
+    _EPOCH,
+    "An epoch's last use of energy. It is present once the epoch has ended.",
+)
+TICK_TIME = gauge(
+    "wattledger_tick_time_seconds",
+    NODE_LABELS,
+    "The node's clock at its last tick, from which its skew follows.",
+)
+GAP = counter(
+    "wattledger_gap_seconds_total",
+    (*NODE_LABELS, "reason"),
+    "Time for which some energy could not be recovered, and is missing from the books.",
+)
+PUE = gauge("wattledger_pue", (*NODE_LABELS, "grid_zone"), "Facility energy for each unit of metered energy.")
+DEFAULT_INTENSITY = gauge(
+    "wattledger_grid_default_grams_per_kwh",
+    (*NODE_LABELS, "grid_zone", "origin"),
+    "The intensity that needs no collector: fixed in the config, the zone's yearly figure, or a guess.",
+)
+PRICE = gauge("wattledger_price_per_kwh", (*NODE_LABELS, "currency"), "The configured price of electricity.")
+SOURCE_UP = gauge(
+    "wattledger_source_up",
+    (*NODE_LABELS, "source"),
+    "0 while a meter, scheduler or API that should work does not.",
+)
+
+_SLOT_LABELS = [labels(component=component, share=share) for component, share in SLOTS]
+
+
+def job_labels(name: JobName, place: Place) -> LabelSet:
+    return labels(**structs.asdict(place), **structs.asdict(name))
+
+
+class _EpochText(Struct):
+    """The labels of an epoch's series, which never change."""
+
+    energy: list[str]
+    """One for each of `SLOTS`."""
+    times: str
+
+
+def _epoch_text(job: EpochEnergy) -> _EpochText:
+    epoch = job_labels(job.name, job.place) + labels(epoch=job.epoch)
+    times = labels(node=job.place.node, job_id=job.name.job_id, epoch=job.epoch)
+    return _EpochText([label_text(epoch + slot) for slot in _SLOT_LABELS], label_text(times))
+
+
+class SnapshotFamilies:
+    """Turns snapshots into metric families, and keeps each epoch's labels as text from one to the next."""
+
+    def __init__(self, node: str, cluster: str) -> None:
+        self._node = node
+        self._here = partial(labels, cluster=cluster)
+        self._texts: dict[str, _EpochText] = {}
+
+    def __call__(self, snapshot: Snapshot) -> Iterator[Family]:
+        yield from self._devices(snapshot.devices)
+        yield from self._jobs(snapshot.jobs)
+        nodes = sorted({line.counter.node for line in snapshot.devices}) or [self._node]
+        yield Family(TICK_TIME, ((self._here(node=node), round(snapshot.time, 3)) for node in nodes))
+        gaps = snapshot.gap_seconds.items()
+        yield Family(GAP, ((self._here(node=self._node, reason=why), round(gap, 3)) for why, gap in gaps))
+
+    def _devices(self, lines: Iterable[DeviceEnergy]) -> Iterator[Family]:
+        joules = []
+        idle_uj: Counter[LabelSet] = Counter()
+        for line in lines:
+            key = line.counter
+            device = self._here(node=key.node, component=key.component, device=key.device)
+            joules.append((device + labels(method=key.method), line.energy_uj / UJ_PER_JOULE))
+            idle_uj[device] += line.idle_uj
+        yield Family(DEVICE_ENERGY, joules)
+        yield Family(DEVICE_IDLE_ENERGY, ((device, uj / UJ_PER_JOULE) for device, uj in idle_uj.items()))
+
+    def _jobs(self, epochs: Sequence[EpochEnergy]) -> Iterator[Family]:
+        self._texts = {job.epoch: self._texts.get(job.epoch) or _epoch_text(job) for job in epochs}
+        jobs = [(job, self._texts[job.epoch]) for job in epochs]
+        joules = [
+            (slot, energy_uj / UJ_PER_JOULE)
+            for job, text in jobs
+            for slot, energy_uj in zip(text.energy, job.energy_uj, strict=True)
+            if energy_uj
+        ]
+        yield JobFamily(JOB_ENERGY, joules)
+        yield JobFamily(JOB_START, ((text.times, round(job.start_time, 3)) for job, text in jobs))
+        yield JobFamily(JOB_DURATION, ((text.times, round(job.duration_seconds, 3)) for job, text in jobs))
+        ends = ((text.times, round(job.last_use_time, 3)) for job, text in jobs if job.finished)
+        yield JobFamily(JOB_END, ends)
+
+
+def factor_families(
+    factors: Sequence[tuple[str, EmissionFactor]], cluster: str, price: PriceConfig | None
+) -> Iterator[Family]:
+    """`factors` pairs a node with its factor, for every zone that the node's counters carry."""
+    here = partial(labels, cluster=cluster)
+    places = [(here(node=node, grid_zone=factor.grid_zone), factor) for node, factor in factors]
+    yield Family(PUE, ((place, factor.pue) for place, factor in places))
+    yield Family(
+        DEFAULT_INTENSITY, ((place + labels(origin=f.origin), f.grams_per_kwh) for place, f in places)
+    )
+    if price:
+        yield Family(
+            PRICE, ((here(node=node, currency=price.currency), price.per_kwh) for node, _ in factors)
+        )
+
+
+def health_family(sources: Iterable[Health], node: str = "", cluster: str = "") -> Family:
+    here = labels(node=node, cluster=cluster)
+    expected = (health for health in sources if health.state != "absent")
+    return Family(SOURCE_UP, ((here + labels(source=h.source), int(h.state == "up")) for h in expected))
