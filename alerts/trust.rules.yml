@@ -28,6 +28,15 @@ groups:
           summary: The exporter on {{ or $labels.node $labels.instance }} has not answered for 10 minutes.
           runbook: alerts/runbooks/WattledgerExporterDown.md
 
+      # The server goes on answering with the last figures, so `up` stays 1.
+      - alert: WattledgerLoopStopped
+        expr: max by (job, instance, node) (wattledger:target) and on (job, instance) wattledger_loop_up == 0
+        for: 5m
+        labels: {severity: warning, team: none}
+        annotations:
+          summary: wattledger on {{ or $labels.node $labels.instance }} answers, but its figures are no longer updated.
+          runbook: alerts/runbooks/WattledgerLoopStopped.md
+
       - record: wattledger:collector_work
         expr: count({__name__=~"wattledger_(budget_limit_.+|grid_intensity_info|(dataflow|ledger)_lag_seconds)"})
 

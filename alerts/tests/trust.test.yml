@@ -27,6 +27,30 @@ tests:
               runbook: alerts/runbooks/WattledgerExporterDown.md
       - {eval_time: 200m, alertname: WattledgerCollectorDown}
 
+  - name: a loop that has stopped is reported by node, or by instance for a collector, and one slow tick is not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="energy", instance="a"}', values: 1x30}
+      - {series: 'wattledger_node_info{job="energy", instance="a", node="k8s-1", exported_node="gpu1"}', values: 1x30}
+      - {series: 'wattledger_loop_up{job="energy", instance="a", node="k8s-1"}', values: 1 0 0 1 1 0x10 1x10}
+      - {series: 'up{job="site", instance="b"}', values: 1x30}
+      - {series: 'wattledger_config_last_reload_successful{job="site", instance="b"}', values: 1x30}
+      - {series: 'wattledger_loop_up{job="site", instance="b"}', values: 1x4 0x10 1x10}
+    alert_rule_test:
+      - {eval_time: 8m, alertname: WattledgerLoopStopped}
+      - eval_time: 11m
+        alertname: WattledgerLoopStopped
+        exp_alerts:
+          - exp_labels: {severity: warning, team: none, job: energy, instance: a, node: gpu1}
+            exp_annotations:
+              summary: wattledger on gpu1 answers, but its figures are no longer updated.
+              runbook: alerts/runbooks/WattledgerLoopStopped.md
+          - exp_labels: {severity: warning, team: none, job: site, instance: b}
+            exp_annotations:
+              summary: wattledger on b answers, but its figures are no longer updated.
+              runbook: alerts/runbooks/WattledgerLoopStopped.md
+      - {eval_time: 17m, alertname: WattledgerLoopStopped}
+
   - name: a collector that stops answering is down
     interval: 1m
     input_series:
