@@ -15,6 +15,7 @@ SAVED = {
         '\ufeffMy runs\r\n\r\n"Energy(J)"; "Note"; "NAME"; "time(s)"\r\n2,5;ok;a;1',
         '\r\n1234,5;;"v1.2;x";0,25\r\n',
     ),
+    "padded": ("name,time(s),energy(J),,\r\na,1.5,2.5,,x\r\n", "v1.2;x,0.25,1234.5,,\r\n"),
     "emptied": ("\ufeff\n", "name,time(s),energy(J)\nv1.2;x,0.25,1234.5\n"),
 }
 

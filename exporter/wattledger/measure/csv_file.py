@@ -9,12 +9,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from wattledger.csv_header import find_header, read_rows
 from wattledger.errors import UserError
 from wattledger.tables import Cell, inert
 
 MAX_HEADER_BYTES = 1 << 14
-MAX_TITLE_LINES = 20
-# Not 1,234 or 1.234, which may be a thousand.
+# A number that shows its decimal mark. That excludes 1,234 and 1.234, where it may separate thousands.
 _DECIMAL = re.compile(r"-?(?![1-9]\d{0,2}[.,]\d{3}$)[\d.,]{0,30}\d([.,])\d+([eE][-+]?\d+)?")
 
 
@@ -38,7 +38,7 @@ class _Dialect(Struct, frozen=True):
 
 
 class CsvFile:
-    """Made or checked at once, so that a fault shows before anything is measured."""
+    """Appends rows. The file is created or checked at once, so a fault shows before anything is measured."""
 
     def __init__(self, path: Path, columns: Sequence[str]) -> None:
         self._path = path.absolute()
@@ -55,7 +55,7 @@ class CsvFile:
                 file.seek(0)
                 if dialect := self._dialect(file.read(MAX_HEADER_BYTES)):
                     file.seek(-1, 2)
-                    lead = dialect.line_end * (bool(rows) and file.read(1) not in b"\r\n")
+                    lead = dialect.line_end if rows and file.read(1) not in b"\r\n" else ""
                 else:
                     dialect = _Dialect(self._names)
                     lead = dialect.text([self._columns])
@@ -66,35 +66,33 @@ class CsvFile:
             raise UserError(f"cannot write {self._path}: {error.strerror or error}") from None
 
     def _dialect(self, start: bytes) -> _Dialect | None:
-        """From the first line that has all of our columns, and the numbers under it. None if it is blank."""
+        """Works out the dialect from the header and the numbers under it. A blank file has none."""
         if start and start == self._known[0]:
             return self._known[1]
         lines = start.decode("utf-8-sig", "replace").splitlines(keepends=True)
         if not any(map(str.strip, lines)):
             return None
-        for number, line in enumerate(lines[:MAX_TITLE_LINES]):
-            for separator in ",;\t|":
-                header = [name.strip().lower() for name in _cells(line, separator)]
-                if set(header).issuperset(self._names):
-                    mark = self._decimal_mark(header, lines[number + 1 :], separator)
-                    line_end = line[len(line.rstrip("\r\n")) :] or "\n"
-                    self._known = start, (dialect := _Dialect(header, separator, mark, line_end))
-                    return dialect
-        raise UserError(
-            f"cannot add to {self._path}: expected a UTF-8 CSV file with the columns "
-            f"{','.join(self._columns)}. Move it away, or choose another place."
-        )
+        found = find_header(lines, lambda cells: set(map(str.lower, cells)).issuperset(self._names))
+        if not found:
+            raise UserError(
+                f"cannot add to {self._path}: expected a UTF-8 CSV file with the columns "
+                f"{','.join(self._columns)}. Move it away, or choose another place."
+            )
+        separator, number, cells = found
+        line, header = lines[number - 1], [cell.lower() for cell in cells]
+        ending = line[len(line.rstrip(f"{separator}\r\n")) :]
+        header += [""] * ending.count(separator)  # Spreadsheets pad every row to the widest.
+        mark = self._decimal_mark(header, lines[number:], separator)
+        dialect = _Dialect(header, separator, mark, ending.lstrip(separator) or "\n")
+        self._known = start, dialect
+        return dialect
 
     def _decimal_mark(self, header: list[str], lines: list[str], separator: str) -> str:
-        """That of the first figure that shows it, among our columns that have a unit."""
-        for line in lines:
-            for name, cell in zip(header, _cells(line, separator), strict=False):
-                found = name in self._names and "(" in name and _DECIMAL.fullmatch(cell.strip())
+        """Returns the decimal mark of the first figure that shows one, in our columns that have a unit."""
+        for _, cells in read_rows(lines, separator):
+            for name, cell in zip(header, cells, strict=False):
+                found = name in self._names and "(" in name and _DECIMAL.fullmatch(cell)
                 if found:
                     return found[1]
         # Spreadsheets separate by semicolons where the comma is taken.
         return "," if separator == ";" else "."
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])

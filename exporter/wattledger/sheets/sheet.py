@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
 from unicodedata import normalize
@@ -10,15 +10,14 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
+from wattledger.csv_header import find_header, read_rows
 from wattledger.errors import UserError
 from wattledger.sheets.cells import CellError, heading_zone, read_numbers, read_times
 from wattledger.units import read_duration
 
 MAX_BYTES = 32 << 20
 MAX_ROWS = 600_000
-_MAX_TITLE_LINES = 50
 _MAX_COLUMNS = 500
-_Row = tuple[int, list[str]]
 
 
 class Column(Struct, frozen=True):
@@ -53,7 +52,7 @@ class Sheet(Struct):
             raise self.error(error.row, f"{name} {error}") from None
 
     def times(self, timezone: str, name: str = "time") -> list[float]:
-        """Unix times. Those with no offset are in `timezone`; those with no date start on 1 January 1970."""
+        """Returns Unix times. Those with no offset are in `timezone`, and those with no date in 1970."""
         texts = self.cells[name]
         if "date" in self.cells:
             texts = [
@@ -84,7 +83,7 @@ def read_sheet(path: Path, columns: Sequence[Column]) -> Sheet:
             or _find_header(path, [line.lstrip("#") for line in written], columns)  # as numpy writes it
             or _no_header(path, lines, required)
         )
-        rows = [row for row in _rows(lines, separator) if row[0] > skip and row[1] != header]
+        rows = [row for row in read_rows(lines, separator) if row[0] > skip and row[1] != header]
     except csv.Error as error:
         raise UserError(f"{path}: {error}") from None
     while rows and _is_note(rows[-1][1], places["time"]):
@@ -124,7 +123,7 @@ def _since_the_start(heading: str, texts: Sequence[str]) -> list[float] | None:
 
 
 def _is_note(cells: Sequence[str], time_place: int) -> bool:
-    """A total or a remark under the table."""
+    """Whether a row is a total or a remark under the table."""
     time = "".join(cells[time_place : time_place + 1])
     return bool(re.match(r"\D", cells[0])) and (len(cells) == 1 or not re.search(r"\d", time))
 
@@ -142,16 +141,6 @@ def _lines(path: Path) -> list[str]:
     return [line + "\n" for line in normalize("NFKC", text).split("\n")]
 
 
-def _rows(lines: Sequence[str], separator: str) -> Iterator[_Row]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield reader.line_num, cells
-
-
 def _words(heading: str) -> str:
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", heading[:200])
     return " ".join(re.findall(r"[^\W_]+", spaced.lower()))
@@ -160,17 +149,12 @@ def _words(heading: str) -> str:
 def _find_header(
     path: Path, lines: Sequence[str], columns: Sequence[Column]
 ) -> tuple[str, int, list[str], dict[str, int]] | None:
-    """The last line before the data that names every column: a title may use the same words."""
-    found: list[tuple[int, int, str, list[str], dict[str, list[int]]]] = []
-    for separator in ",;\t|":
-        for line, header in islice(_rows(lines, separator), _MAX_TITLE_LINES):
-            if found and re.match(r"\W*\d", header[0]) and len(header) > 1:
-                break
-            if matches := _match([*columns, _TIME, _DATE, _END], header[:_MAX_COLUMNS]):
-                found.append((line, len(header), separator, header, matches))
-    if not found:
+    """Finds the last line before the data that names every column. A title may use the same words."""
+    wanted = [*columns, _TIME, _DATE, _END]
+    if not (found := find_header(lines, lambda cells: _match(wanted, cells[:_MAX_COLUMNS]))):
         return None
-    line, _, separator, header, matches = max(found, key=lambda candidate: candidate[:2])
+    separator, line, header = found
+    matches = _match(wanted, header[:_MAX_COLUMNS])
     for name, places in matches.items():
         if len(places) > 1:
             rivals = " or ".join(repr(header[place][:60]) for place in places[:5])
@@ -197,7 +181,7 @@ def _no_header(
 ) -> tuple[str, int, list[str], dict[str, int]]:
     names = [column.name for column in required]
     for separator in ";\t|,":
-        for _, cells in islice(_rows(lines, separator), 1):
+        for _, cells in islice(read_rows(lines, separator), 1):
             if len(cells) == len(names) and all(cell[:1].isdigit() for cell in cells):
                 return separator, 0, names, {name: place for place, name in enumerate(names)}
     raise UserError(f"{path}: expected a header line with these columns: {', '.join(names)}")
