@@ -35,7 +35,7 @@ class Host:
             return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
     def cpu_busy_us(self) -> dict[int, int]:
-        """Time spent working since boot, for each online logical CPU; empty if that cannot be read."""
+        """Returns each online CPU's busy time since boot, or nothing if /proc/stat cannot be read."""
         busy = {}
         try:
             with open(f"{self.procfs}/stat", "rb") as lines:
@@ -51,11 +51,11 @@ class Host:
 
 
 def busy_between(before_us: dict[int, int], after_us: dict[int, int]) -> dict[int, int]:
-    """The work of each CPU that is in both results of `cpu_busy_us`."""
+    """Returns the busy time of each CPU between two results of `cpu_busy_us`."""
     return {cpu: max(0, total - before_us[cpu]) for cpu, total in after_us.items() if cpu in before_us}
 
 
 def parse_cpu_list(text: str) -> frozenset[int]:
-    """Read the kernel's list format, such as `0-3,8`."""
+    """Reads the kernel's list format, such as `0-3,8`."""
     spans = (part.partition("-") for part in text.strip().split(",") if part)
     return frozenset(cpu for first, _, last in spans for cpu in range(int(first), int(last or first) + 1))

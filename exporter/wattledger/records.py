@@ -54,7 +54,7 @@ class Device(Struct, frozen=True, cache_hash=True):
     description: str
     """For people: what it is, how it is read and what the figure covers."""
     max_watts: float
-    """A generous ceiling: growth beyond it is a fault of the counter."""
+    """A generous ceiling. A counter that rises faster than this is faulty."""
     default_idle_watts: float
     range_uj: int = 0
     """Where the counter wraps; 0 if it never does."""
@@ -63,13 +63,15 @@ class Device(Struct, frozen=True, cache_hash=True):
     aliases: frozenset[str] = frozenset()
     """For a GPU: its names to schedulers: `GPU-<uuid>`, `nvidia<minor>`, `nvidia-index:<n>`, `renderD<n>`."""
     whole_server: bool = False
-    """A platform meter: its count includes every other device, and only the excess is booked."""
+    """A platform meter: its count includes every other device, so theirs is subtracted."""
     socket_share: float = 1.0
     """How many sockets it stands for, by which a configured baseline is scaled: 0.5 for one of two dies."""
+    limit_watts: float = 0.0
+    """A GPU's power limit. Other devices leave it at 0."""
 
     @property
     def has_measured_idle(self) -> bool:
-        """A model knows its own idle power, and the rest of the server follows the components."""
+        """Whether its idle power can be calibrated or learned. That excludes models and `other`."""
         return self.method != "modelled" and self.component != "other"
 
 
@@ -98,16 +100,16 @@ class GpuUse(Struct, frozen=True):
 
 
 class Reading(Struct, frozen=True, gc=False):
-    """A device's raw counter. Wraps, resets and jumps are for `accounting.deltas` to judge."""
+    """A device's raw counter. `accounting.deltas` deals with wraps, resets and jumps."""
 
     device: Device
     counter_uj: int
     at: Instant
     origin: str
-    """Names the counter's life; only readings of one origin compare. The boot id for a hardware counter."""
+    """Changes whenever the counter starts afresh, so only readings of one origin can be subtracted."""
     use: GpuUse | None = None
     covers: frozenset[str] = frozenset()
-    """What it counts that a meter of another method counts in its absence, such as a socket."""
+    """What it counts that another source could count too, such as `socket 0`. Only one of them is used."""
 
 
 class JobName(Struct, frozen=True, cache_hash=True, gc=False):
@@ -202,7 +204,7 @@ class EpochEnergy(Struct, frozen=True, gc=False):
 
 
 class Snapshot(Struct, frozen=True):
-    """What the books hold on disk, and so what may be published."""
+    """The counters as they are on disk. Only these may be published."""
 
     devices: tuple[DeviceEnergy, ...] = ()
     jobs: tuple[EpochEnergy, ...] = ()

@@ -50,15 +50,16 @@ class Figures(Struct):
         part.machine_idle_uj += idle_uj
 
     def add_command(self, row: list[int]) -> None:
-        """`row` is by `SLOTS`, or empty."""
+        """Adds the command's energy, from a row that is ordered by `SLOTS` or is empty."""
         for (component, share), energy_uj in zip(SLOTS, row, strict=False):
             if energy_uj:
                 self.parts[component].command_uj += energy_uj
-                self.parts[component].command_idle_uj += energy_uj * (share == "idle")
+                if share == "idle":
+                    self.parts[component].command_idle_uj += energy_uj
 
 
 def socket_prefix(name: str) -> str:
-    """Each exporter adds a random ending, so that none can take another's address."""
+    """Returns the start of the address. Each exporter adds a random ending, so none can take another's."""
     return f"{name}.run."
 
 
@@ -67,6 +68,6 @@ def new_socket() -> socket.socket:
 
 
 def peer(connection: socket.socket) -> tuple[int, int]:
-    """The PID and uid at the other end, as the kernel vouches for them."""
+    """Returns the PID and uid at the other end, as reported by the kernel."""
     pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     return pid, uid

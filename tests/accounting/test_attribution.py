@@ -1,7 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wattledger.accounting.attribution import DeviceInterval, apportion, attribute
+from wattledger.accounting.attribution import apportion, attribute
+from wattledger.accounting.deltas import DeviceInterval
 from wattledger.accounting.platform import PlatformRemainder
 from wattledger.records import SLOTS, Device, GpuSlice, GpuUse, JobName, JobUse
 
@@ -41,6 +42,15 @@ def test_active_cpu_energy_follows_cpu_time_and_idle_energy_follows_reserved_cor
         "_system cpu active": 20,
         "a cpu idle": 20,
         "_idle cpu idle": 60,
+    }
+
+
+def test_a_job_pays_the_idle_energy_of_its_cores_only_for_as_long_as_it_is_there():
+    jobs = [job("brief", reserved_cpus=2, presence=0.25), job("whole", reserved_cpus=2)]
+    assert joules([interval(device, 40, 40) for device in SOCKETS], jobs) == {
+        "brief cpu idle": 10,
+        "whole cpu idle": 40,
+        "_idle cpu idle": 30,
     }
 
 

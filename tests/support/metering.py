@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from wattledger.accounting.checkpoints import Checkpoints
+from wattledger.accounting.deltas import Checkpoints
 from wattledger.config.meters import MetersConfig
 from wattledger.meters import open_meters
 

@@ -1,1 +1,1 @@
-"""From readings to stored joules: growth, idle baselines, attribution and the books."""
+"""Turns readings into stored joules: counter deltas, idle baselines, attribution and the store."""

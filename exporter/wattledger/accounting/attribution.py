@@ -8,32 +8,11 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from wattledger.accounting.deltas import DeviceInterval
 from wattledger.accounting.weights import IDLE, SYSTEM, Weights, cpu_weights, gpu_weights, scaled
-from wattledger.records import SLOTS, UJ_PER_JOULE, Device, GpuUse, JobUse, slot
+from wattledger.records import SLOTS, UJ_PER_JOULE, Device, JobUse, slot
 
 K = TypeVar("K")
-
-
-class Unwatched(Struct, frozen=True):
-    """For an interval that covers time in which no tick ran."""
-
-    ages: Mapping[str, float]
-    """In seconds, by job key."""
-    limit_watts: float
-    """The most that a GPU draws."""
-
-
-class DeviceInterval(Struct, frozen=True):
-    """What one device used since its last reading."""
-
-    device: Device
-    energy_uj: int
-    seconds: float
-    idle_watts: float
-    use: GpuUse | None = None
-    unwatched: Unwatched | None = None
-    last_use: GpuUse | None = None
-    """As of the reading before."""
 
 
 class Allocation(Struct, frozen=True):
@@ -43,7 +22,7 @@ class Allocation(Struct, frozen=True):
 
 
 def apportion(total: int, weights: Mapping[K, float]) -> Iterable[tuple[K, int]]:
-    """Whole parts that add up to `total` exactly. The weights must have a positive sum."""
+    """Splits `total` into integers that add up to it exactly. The weights must have a positive sum."""
     running = list(accumulate(weights.values()))
     whole = running[-1]
     # Rounding the running sum, and not each part, hands out the remainders.
@@ -57,7 +36,10 @@ def attribute(
     owners: Mapping[int, str],
     busy_us: Mapping[int, int],
 ) -> Allocation:
-    """`owners` gives the job key of each GPU process; `busy_us`, each logical CPU's work in the tick."""
+    """Splits each device's energy into idle and active, and each of those among the jobs.
+
+    `owners` gives the job key of each GPU process, and `busy_us` each logical CPU's work in the tick.
+    """
     by_job: dict[str, list[int]] = defaultdict(lambda: [0] * len(SLOTS))
     idle_uj = {}
     holders = [job for job in jobs if job.gpus]
@@ -73,11 +55,10 @@ def attribute(
             weights = known
         else:
             weights = sockets[device.cpus] = cpu_weights(device.cpus, jobs, busy_us)
-        idle = idle_uj[device] = min(
-            interval.energy_uj, round(interval.idle_watts * interval.seconds * UJ_PER_JOULE)
-        )
-        if interval.unwatched:
-            weights = _since_they_began(weights, interval, interval.unwatched, interval.energy_uj - idle)
+        baseline_uj = round(interval.idle_watts * interval.seconds * UJ_PER_JOULE)
+        idle = idle_uj[device] = min(interval.energy_uj, baseline_uj)
+        if interval.job_ages is not None:
+            weights = _limit_by_age(weights, interval, interval.job_ages, interval.energy_uj - idle)
         for column, energy_uj, split in (
             (slot(device.component, "idle"), idle, weights.idle),
             (slot(device.component, "active"), interval.energy_uj - idle, weights.active),
@@ -92,21 +73,24 @@ def attribute(
     return Allocation(dict(by_job), idle_uj)
 
 
-def _since_they_began(
-    weights: Weights, interval: DeviceInterval, unwatched: Unwatched, active_uj: int
+def _limit_by_age(
+    weights: Weights, interval: DeviceInterval, job_ages: Mapping[str, float], active_uj: int
 ) -> Weights:
-    """No job pays for more than it can have used. CPU time tells that by itself, but a GPU's use does not."""
-    ages = {key: age for key, age in unwatched.ages.items() if age < interval.seconds}
+    """Cuts the claims of jobs that began during the interval to what they can have used since.
+
+    Active CPU energy needs no cut, because a job's CPU time already reflects its age.
+    """
+    ages = {key: age for key, age in job_ages.items() if age < interval.seconds}
     idle = scaled(weights.idle, {key: age / interval.seconds for key, age in ages.items()}, IDLE)
     if interval.device.component != "gpu" or not active_uj:
         return Weights(idle, weights.active)
-    part_per_second = max(0, unwatched.limit_watts - interval.idle_watts) * UJ_PER_JOULE / active_uj
+    part_per_second = max(0, interval.device.limit_watts - interval.idle_watts) * UJ_PER_JOULE / active_uj
     parts = {key: max(age * part_per_second, age / interval.seconds) for key, age in ages.items()}
     return Weights(idle, scaled(weights.active, parts, SYSTEM))
 
 
 def _share_other(energy_uj: int, by_job: dict[str, list[int]]) -> int:
-    """Fans and power supplies serve the components, so they follow them. Returns the idle part."""
+    """Splits `other` energy in proportion to each job's component energy. Returns the idle part."""
     idle, active = slot("other", "idle"), slot("other", "active")
     weights: dict[tuple[str, int], float] = defaultdict(float)
     for key, row in by_job.items():
@@ -116,5 +100,6 @@ def _share_other(energy_uj: int, by_job: dict[str, list[int]]) -> int:
     idle_uj = 0
     for (key, column), part in apportion(energy_uj, weights or {(IDLE, idle): 1}):
         by_job[key][column] += part
-        idle_uj += part * (column == idle)
+        if column == idle:
+            idle_uj += part
     return idle_uj

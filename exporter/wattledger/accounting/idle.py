@@ -28,7 +28,7 @@ def is_quiet(device: Device, use: GpuUse | None, busy_us: Mapping[int, int], sec
     if not busy_us:
         return False
     cpus = device.cpus or busy_us.keys()
-    # Bounded in cores as well as in percent: 5 % of a large socket is a whole job.
+    # The limit is half a core at most, because 5 % of a large socket is a whole job.
     return sum(busy_us.get(cpu, 0) for cpu in cpus) <= min(0.5, 0.05 * len(cpus)) * seconds * 1e6
 
 
@@ -80,7 +80,7 @@ class Baselines:
             if device.name in self.calibrated:
                 return Baseline(self.calibrated[device.name], "calibrated")
             if device.name in self.learned:
-                # The least, since a device that is still hot from a job draws more.
+                # Take the lowest, since a device that is still hot from a job draws more.
                 return Baseline(min(self.learned[device.name]), "learned")
         return Baseline(device.default_idle_watts, "default")
 
@@ -90,13 +90,14 @@ class Baselines:
         window = self._windows.setdefault(device.name, _LearningWindow())
         window.energy_uj += energy_uj
         window.seconds += seconds
-        window.quiet_seconds += seconds * quiet
+        if quiet:
+            window.quiet_seconds += seconds
         if window.seconds < WINDOW_SECONDS:
             return
         del self._windows[device.name]
         watts = window.energy_uj / UJ_PER_JOULE / window.seconds
         history = self.learned.get(device.name, [])
-        # A busy window teaches only that the baseline is too high. One of no energy is a stuck counter.
+        # A busy window can only lower the baseline. A window with no energy means a stuck counter.
         too_high = watts < min(history, default=device.default_idle_watts)
         if watts > 0 and (window.quiet_seconds == window.seconds or too_high):
             self.learned[device.name] = [*history, round(watts, 3)][-WINDOWS_KEPT:]

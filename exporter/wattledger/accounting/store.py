@@ -1,4 +1,4 @@
-"""Keeps rows in SQLite so that what was saved once is never silently taken back."""
+"""Keeps rows in SQLite, and detects a file that has lost commits."""
 
 import os
 import sqlite3
@@ -26,10 +26,10 @@ class _LastCommit(Struct):
 
 
 class Store:
-    """One process's rows of JSON, by name.
+    """Holds named rows of JSON, for one process at a time.
 
     SQLite recovers from a torn log by going back to an earlier commit, and says nothing. So each commit's
-    number is also written to the lock file, with a short note that outlives the database.
+    number is also written to the lock file, with a short note that survives damage to the database.
     """
 
     def __init__(self, path: Path) -> None:
@@ -45,7 +45,7 @@ class Store:
         """What the last `save` noted, as JSON."""
 
     def load(self) -> dict[str, bytes]:
-        """Every row. Raises `DamagedError` if the file is broken, or older than the last commit."""
+        """Returns every row. Raises `DamagedError` if the file is broken, or older than the last commit."""
         try:
             db = self._connect()
             if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
@@ -62,7 +62,7 @@ class Store:
         return rows
 
     def save(self, changes: Mapping[str, object], note: object = None) -> None:
-        """Write rows, and delete those whose value is None, all or nothing.
+        """Writes rows, and deletes those whose value is None, all or nothing.
 
         Raises `OSError` if the disk is at fault and `DamagedError` if the file is.
         """
@@ -77,11 +77,11 @@ class Store:
         except sqlite3.DatabaseError as error:
             raise (OSError if _is_environment(error) else DamagedError)(str(error)) from None
         last_commit = encode(_LastCommit(self._sequence, msgspec.Raw(encode(note))))
-        # Padded, not truncated: two steps would leave a moment with a broken last_commit.
+        # Pad instead of truncating, so that one write replaces the whole record.
         os.pwrite(self._lock, last_commit.ljust(os.fstat(self._lock).st_size), 0)
 
     def set_aside(self) -> Path:
-        """Keep the file for inspection under another name, and start an empty one."""
+        """Renames the file, to keep it for inspection. The next use starts an empty one."""
         self._disconnect()
         kept = self.path.with_suffix(".old")
         for suffix in ("-wal", ""):
@@ -125,13 +125,7 @@ class Store:
 
 
 def _is_environment(error: Exception) -> bool:
-    """A full or read-only disk, or a reader's lock, is no reason to give up a sound file."""
-    causes = (
-        "SQLITE_FULL",
-        "SQLITE_IOERR",
-        "SQLITE_READONLY",
-        "SQLITE_CANTOPEN",
-        "SQLITE_BUSY",
-        "SQLITE_NOMEM",
-    )
-    return isinstance(error, OSError) or getattr(error, "sqlite_errorname", "").startswith(causes)
+    """Whether the fault lies outside the file, such as a full or read-only disk or a reader's lock."""
+    name = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+    causes = "FULL", "IOERR", "READONLY", "CANTOPEN", "BUSY", "NOMEM"
+    return isinstance(error, OSError) or name.startswith(causes)

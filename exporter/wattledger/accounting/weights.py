@@ -1,4 +1,4 @@
-"""Who has a claim on a device's idle and active energy in one tick, and how large."""
+"""Works out the proportions in which jobs share a device's idle and active energy in one tick."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,14 +15,14 @@ GpuSplit = Literal["use", "slice", "process", "reservation"]
 
 
 class Weights(Struct, frozen=True):
-    """By job key. Each side has a positive sum."""
+    """The weights by job key. Each of the two has a positive sum."""
 
     idle: dict[str, float]
     active: dict[str, float]
 
 
 def _filled(claims: dict[str, float], capacity: float, rest: str) -> dict[str, float]:
-    """Give what is unclaimed to `rest`. Claims may exceed the capacity: they come from other clocks."""
+    """Gives what is unclaimed to `rest`. Claims may exceed the capacity, as they are read at other times."""
     unclaimed = capacity - sum(claims.values())
     if unclaimed > 0 or not claims:
         claims[rest] = unclaimed if unclaimed > 0 else 1
@@ -38,7 +38,7 @@ def scaled(claims: Mapping[str, float], parts: Mapping[str, float], rest: str) -
 
 def cpu_weights(socket: frozenset[int], jobs: Sequence[JobUse], busy_us: Mapping[int, int]) -> Weights:
     """Active energy follows CPU time on this socket; idle energy, the cores reserved on it."""
-    busy_us = busy_us or {0: 0}  # With no word of the CPUs, the jobs' own time must do.
+    busy_us = busy_us or {0: 0}  # If /proc/stat cannot be read, go by the jobs' own CPU time.
     online = frozenset(busy_us)
     socket = socket & online or online
 
@@ -71,13 +71,13 @@ def cpu_weights(socket: frozenset[int], jobs: Sequence[JobUse], busy_us: Mapping
 
 
 def held(aliases: frozenset[str], jobs: Sequence[JobUse]) -> dict[str, float]:
-    """The replicas of a card or slice that each job reserved, scaled by how long it was there."""
+    """Returns the replicas of a card or slice that each job reserved, scaled by how long it was there."""
     replicas = ((job.key, sum(alias in aliases for alias in job.gpus) * job.presence) for job in jobs)
     return {key: weight for key, weight in replicas if weight}
 
 
 def gpu_split(use: GpuUse | None) -> GpuSplit:
-    """The best evidence that the driver gave for splitting a card's active energy."""
+    """Names the best evidence that the driver gave for splitting a card's active energy."""
     if use and use.slices:
         return "slice"
     if use and any(use.weights.values()):
@@ -94,7 +94,7 @@ def gpu_weights(
 ) -> Weights:
     holders = held(device.aliases, jobs)
     if use and last_use and not holders and not use.all_pids():
-        use = last_use  # Work on a card that nobody has any more was done by those who have just left it.
+        use = last_use  # Nobody is on the card now, so its work was done by those who have just left.
     active = dict(holders)
     if use and use.slices:
         return _slice_weights(use.slices, holders, jobs, owners)
@@ -116,7 +116,7 @@ def _spread(into: dict[str, float], size: float, claims: Mapping[str, float]) ->
 
 
 def _occupants(pids: Iterable[int], owners: Mapping[int, str]) -> dict[str, float]:
-    """Each job counts once, however many processes it has."""
+    """Gives the job of each process a weight of 1, however many processes it has."""
     return {owners.get(pid, SYSTEM): 1.0 for pid in pids}
 
 
@@ -126,7 +126,7 @@ def _slice_weights(
     jobs: Sequence[JobUse],
     owners: Mapping[int, str],
 ) -> Weights:
-    """MIG reports no use, so size stands in for it. A process in a slice holds that slice."""
+    """Weights MIG slices by size, as they report no use. Running in an unreserved slice holds it."""
     idle: dict[str, float] = defaultdict(float)
     occupied: dict[str, float] = defaultdict(float)
     reserved: dict[str, float] = defaultdict(float)

@@ -16,13 +16,8 @@ VERBOSE_COLUMNS = (
 )
 AVERAGE_COLUMNS = (
     *("run", "total_time(s)", "avg_time(s)", "total_cpu_energy(J)", "avg_cpu_energy(J)"),
-    *(
-        "total_gpu_energy(J)",
-        "avg_gpu_energy(J)",
-        "max_new_tokens",
-        "total_dram_energy(J)",
-        "avg_dram_energy(J)",
-    ),
+    *("total_gpu_energy(J)", "avg_gpu_energy(J)", "max_new_tokens"),
+    *("total_dram_energy(J)", "avg_dram_energy(J)"),
     *("iterations", "avg_energy(J)", "stdev_energy(J)", "ci95_energy(J)", "avg_gross_energy(J)"),
     *("idle_power(W)", "energy_per_token(J)", "cpu_method", "name"),
 )
@@ -41,12 +36,11 @@ class Archive:
             (self._folder / f"{result.run}/run_cfg.txt").write_text(lines, "utf-8", "replace")
         except OSError as error:
             raise UserError(f"cannot write {error.filename or self._folder}: {error.strerror}") from None
-        self._verbose[result.run] = CsvFile(
-            self._folder / f"{result.run}/energy_verbose.csv", VERBOSE_COLUMNS
-        )
+        path = self._folder / f"{result.run}/energy_verbose.csv"
+        self._verbose[result.run] = CsvFile(path, VERBOSE_COLUMNS)
 
     def add(self, result: Result, iteration: Iteration) -> None:
-        """At once, so that not even a kill loses it."""
+        """Writes an iteration at once, so that it survives a kill."""
         gross = by_component(iteration.gross)
         row = (iteration.gross.time, *_cells(iteration.net), *_cells(gross), iteration.tokens)
         self._verbose[result.run].append(_rounded(row))
@@ -73,7 +67,7 @@ class Archive:
         self._averages.append(_rounded(row))
 
     def _new_number(self) -> int:
-        """Above all that are known, so that neither a deleted folder nor a lost runs.txt repeats one."""
+        """Returns a run number above both runs.txt and every folder, since either may have been deleted."""
         with (self._folder / "runs.txt").open("a+", errors="replace") as counter:
             fcntl.flock(counter, fcntl.LOCK_EX)
             counter.seek(0)

@@ -31,7 +31,7 @@ from wattledger.measure.cumulative import CumulativeEnergy, config_from
 from wattledger.measure.frameworks import synchronise
 from wattledger.measure.measurement import Measurement
 from wattledger.measure.results import Iteration, Result, by_component, compare
-from wattledger.meters.direct import DirectMeters
+from wattledger.meters import open_component_meters
 
 T = TypeVar("T")
 VERSUS = "--vs"
@@ -89,12 +89,11 @@ def bench_commands(
         if not command:
             raise UserError(f"{VERSUS} needs a command on each side")
         if not which(command[0]):
-            hint = f". Give its words unquoted, and put {VERSUS} between commands" * (" " in command[0])
-            raise UserError(f"cannot run {command[0]!r}: no such program{hint}")
+            tip = f". Give its words unquoted, and put {VERSUS} between commands" if " " in command[0] else ""
+            raise UserError(f"cannot run {command[0]!r}: no such program{tip}")
     works = [(shlex.join(command), partial(_run_command, command, show_output)) for command in commands]
-    first, *others = _BenchSession(plan, config, host).run(
-        works, repeat(None, plan.max_iters or 1), is_command=True
-    )
+    session = _BenchSession(plan, config, host)
+    first, *others = session.run(works, repeat(None, plan.max_iters or 1), is_command=True)
     for other in others:
         print(compare(first, other))
 
@@ -116,14 +115,12 @@ class _BenchSession:
     def __init__(self, plan: BenchPlan, config: Config, host: Host) -> None:
         self._plan = plan
         self._archive = Archive(plan.out) if plan.out else None
-        meters = DirectMeters(host, config.meters)
-        if not (counters := meters.choose()):
-            raise UserError(f"no meter can be read.{meters.causes()}")
+        meters = open_component_meters(host, config.meters, threads=False)
+        if not (counters := meters.working_counters()):
+            raise UserError(" ".join(["no meter can be read.", *meters.faults().values()]))
         self._energy = CumulativeEnergy(host.clock, meters, counters)
-        cards = [counter for counter in counters if counter in meters.gpus]
-        self._builder = MeasurementBuilder(
-            counters, dict(enumerate(cards)), site_factor(config), approximate=False
-        )
+        cards = dict(enumerate(counter for counter in counters if counter.device.component == "gpu"))
+        self._builder = MeasurementBuilder(counters, cards, site_factor(config), approximate=False)
 
     def run(
         self, works: Sequence[tuple[str, Callable[[T], object]]], data: Iterable[T], is_command: bool
@@ -150,7 +147,7 @@ class _BenchSession:
                         self._iterate(result, partial(work, item))
                     show("measuring", done)
         finally:
-            try:  # All are saved before any is printed, since nobody may be reading.
+            try:  # Save first, since printing fails if the pipe has closed.
                 if self._archive:
                     for result in results:
                         self._archive.end(result, plan.tokens)
@@ -161,12 +158,12 @@ class _BenchSession:
 
     def _measure(self, work: Callable[[], Any]) -> tuple[Measurement, Any]:
         synchronise(self._builder.gpus)
-        start = self._energy.mark(1)
+        start = self._energy.open_window()
         try:
             value = work()
             synchronise(self._builder.gpus)
         finally:
-            end = self._energy.mark(-1)
+            end = self._energy.close_window()
         return self._builder.measure(start, end), value
 
     def _idle_watts(self) -> dict[str, float]:
@@ -208,14 +205,15 @@ class _BenchSession:
 
 
 def _count(value: object) -> float | None:
-    if isinstance(value, Real) and not isinstance(value, bool) and 0 <= (count := float(value)) < math.inf:
-        return int(count) if count.is_integer() else count
-    return None
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        return None
+    count = float(value)
+    return int(count) if count.is_integer() else count
 
 
 @contextmanager
 def _progress(total: int | None) -> Iterator[Callable[[str, int], None]]:
-    """Drawn only between windows, so that drawing it is not measured."""
+    """Shows a progress bar. It is drawn only between windows, so that drawing is not measured."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield lambda *_: None
         return

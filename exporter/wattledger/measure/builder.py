@@ -1,15 +1,15 @@
-"""Turns two marks of an odometer into a measurement."""
+"""Turns the totals at the two ends of a window into a measurement."""
 
 from operator import sub
 
-from wattledger.measure.cumulative import Mark, resolution_seconds
+from wattledger.measure.cumulative import EnergyTotals, resolution_seconds
 from wattledger.measure.measurement import Measurement
 from wattledger.meters.base import EnergyCounter
 from wattledger.records import UJ_PER_JOULE, EmissionFactor
 
 
 class MeasurementBuilder:
-    """Which counter is which. All that can be is worked out once, since windows may be microseconds long."""
+    """Knows which counter is which component. It works that out once, since a window may be very short."""
 
     def __init__(
         self,
@@ -37,9 +37,9 @@ class MeasurementBuilder:
         ]
         self._stepping_gpus = {index: f"gpu{index}" for index in gpus if steps[f"gpu{index}"]}
 
-    def measure(self, start: Mark, end: Mark) -> Measurement:
-        seconds = end[0] - start[0]
-        used_uj = list(map(sub, end[1], start[1]))
+    def measure(self, start: EnergyTotals, end: EnergyTotals) -> Measurement:
+        seconds = end.seconds - start.seconds
+        used_uj = list(map(sub, end.energy_uj, start.energy_uj))
         gpu = {index: used_uj[n] / UJ_PER_JOULE for index, n in self.gpus.items()}
         methods = self._methods.copy()
         for limit, coarse in self._coarser_than:  # noqa: B007
@@ -53,8 +53,9 @@ class MeasurementBuilder:
                     gpu[index], methods[name] = watts * seconds, "approximated"
             coarse = tuple(name for name in coarse if methods[name] != "approximated")
         incomplete: tuple[str, ...] = ()
-        if start[2] != end[2]:
-            incomplete = tuple({name: 0 for n, name in self._names.items() if start[2][n] != end[2][n]})
+        if start.faults != end.faults:
+            failed = (name for n, name in self._names.items() if start.faults[n] != end.faults[n])
+            incomplete = tuple(dict.fromkeys(failed))
         cpu = sum(map(used_uj.__getitem__, self._cpu)) / UJ_PER_JOULE if self._cpu else None
         dram = sum(map(used_uj.__getitem__, self._dram)) / UJ_PER_JOULE if self._dram else None
         return Measurement(seconds, gpu, cpu, dram, methods, coarse, incomplete, self._factor)

@@ -22,7 +22,7 @@ _PROC = Path("/proc")
 
 
 class Child:
-    """Make it before any thread starts: threads inherit the signal mask that it sets."""
+    """Runs the command. Create it before any thread starts, since threads inherit its signal mask."""
 
     def __init__(self) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it were ignored, the exit code would be lost.
@@ -33,7 +33,7 @@ class Child:
         self._before_us = _reaped_us()
 
     def run(self, command: Sequence[str], tick: Callable[[], None], seconds: float) -> int:
-        """Calls `tick` now and then. Returns the exit code, or the negated signal."""
+        """Runs the command, calling `tick` every `seconds`. Returns the exit code, or the negated signal."""
         if early := pending_signal():
             exit_as(-early)
         pid = self._spawn(command)
@@ -54,7 +54,7 @@ class Child:
                 due = time.monotonic() + seconds
 
     def cpu_us(self) -> int:
-        """Of every descendant so far, be it finished or left running."""
+        """Returns the CPU time of every descendant so far, finished or still running."""
         self._reap()
         used_us = _reaped_us() - self._before_us
         with suppress(ChildProcessError):
@@ -69,12 +69,12 @@ class Child:
         return used_us
 
     def is_descendant(self, pid: int) -> bool | None:
-        """None if the process is gone, and was not seen to end."""
+        """Whether the process is one of ours. It is None if the process is gone and we did not reap it."""
         from wattledger.jobs import procfs  # late, as that package is a quarter of the start-up
 
         stat = procfs.stat(_PROC, pid)
         if not stat:
-            return pid in self._ended or None
+            return True if pid in self._ended else None
         while stat and stat.parent != os.getpid():
             stat = procfs.stat(_PROC, stat.parent)
         return bool(stat)
@@ -99,14 +99,14 @@ class Child:
 
 
 def pending_signal() -> int | None:
-    """One that came while no command ran. Blocking queues even those that `nohup` told us to ignore."""
+    """Returns a signal that came while no command ran, unless it is ignored, as under `nohup`."""
     heeded = {number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN}
     received = signal.sigtimedwait(heeded, 0)
     return received.si_signo if received else None
 
 
 def exit_as(code: int) -> NoReturn:
-    """Die of the command's signal, if it did: that is how a shell knows to stop a loop at Ctrl-C."""
+    """Exits with the command's code or by its signal. A shell needs the signal to stop a loop at Ctrl-C."""
     if code < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(OSError):  # SIGKILL has no handler to reset.

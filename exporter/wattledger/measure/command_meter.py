@@ -1,21 +1,20 @@
-"""A command's share of this machine's energy, by the exporter's rules but with no exporter."""
+"""Measures a command's share of this machine's energy by the exporter's rules, without an exporter."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from wattledger.accounting.attribution import DeviceInterval, attribute
-from wattledger.accounting.checkpoints import Checkpoints
+from wattledger.accounting.attribution import attribute
+from wattledger.accounting.deltas import Checkpoints, DeviceInterval
 from wattledger.accounting.idle import Baselines, read_calibration
 from wattledger.config import Config
 from wattledger.errors import UserError
 from wattledger.grid import site_factor
 from wattledger.host import Host, busy_between
 from wattledger.measure.cumulative import resolution_seconds
-from wattledger.meters.combined import CombinedMeter
-from wattledger.meters.sources import COMPONENTS
-from wattledger.records import Device, JobName, JobUse, Reading
+from wattledger.meters import open_component_meters
+from wattledger.records import Device, JobName, JobUse
 from wattledger.runs import Figures
 
 DRIVER_SECONDS = 30
@@ -35,10 +34,10 @@ class CommandMeter:
             self._baselines.calibrated = read_calibration(state_dir)
         except UserError as error:
             self.notes[f"Idle power is not calibrated: {error}"] = None
-        self._meter = CombinedMeter(host.clock, [source(host, config.meters) for source in COMPONENTS])
+        self._meter = open_component_meters(host, config.meters, threads=True)
         self._meter.settle(DRIVER_SECONDS)
         self._checkpoints = Checkpoints()
-        self._last: dict[Device, Reading] = {}
+        self._devices: set[Device] = set()
         self._sums: dict[Device, DeviceInterval] = {}
         self._ours: dict[int, bool] = {}
 
@@ -47,18 +46,15 @@ class CommandMeter:
         self._busy_us = self._host.cpu_busy_us()
 
     def tick(self) -> None:
-        """A GPU is split as it goes. The CPU waits for the end, when the command's time is known for free."""
-        readings = self._meter.read()
-        for reading, delta in zip(readings, self._checkpoints.advance(readings), strict=True):
-            device = reading.device
-            before, self._last[device] = self._last.get(device), reading
-            if not before:
+        """Splits GPU energy now. CPU energy is summed until `end`, when the command's CPU time is known."""
+        for counted in self._checkpoints.advance(self._meter.read()):
+            device = counted.device
+            if device not in self._devices:  # Its first reading is only a starting point.
+                self._devices.add(device)
                 continue
-            interval = DeviceInterval(
-                device, delta.energy_uj, delta.seconds, self._baselines.of(device).watts, reading.use
-            )
-            if reading.use:
-                self._book([replace(interval, last_use=before.use)], 0, {})
+            interval = replace(counted, idle_watts=self._baselines.of(device).watts)
+            if interval.use:
+                self._attribute([interval], 0, {})
             elif total := self._sums.get(device):
                 energy_uj, seconds = total.energy_uj + interval.energy_uj, total.seconds + interval.seconds
                 self._sums[device] = replace(interval, energy_uj=energy_uj, seconds=seconds)
@@ -73,22 +69,15 @@ class CommandMeter:
     def end(self, cpu_us: int, seconds: float) -> Figures:
         self.tick()
         busy_us = busy_between(self._busy_us, self._host.cpu_busy_us())
-        self._book(list(self._sums.values()), cpu_us, busy_us)
+        self._attribute(list(self._sums.values()), cpu_us, busy_us)
         self._meter.close()
-        if any(seconds < resolution_seconds(device) for device in self._last):
-            self.notes[
-                "The command was too short for some counters; `wattledger bench` averages many runs."
-            ] = None
+        if any(seconds < resolution_seconds(device) for device in self._devices):
+            note = "The command was too short for some counters; `wattledger bench` averages many runs."
+            self.notes[note] = None
         return replace(self._figures, seconds=seconds, busy_us=sum(busy_us.values()))
 
-    def _book(self, intervals: list[DeviceInterval], cpu_us: int, busy_us: dict[int, int]) -> None:
-        pids = {
-            pid
-            for interval in intervals
-            for use in (interval.use, interval.last_use)
-            if use
-            for pid in use.all_pids()
-        }
+    def _attribute(self, intervals: list[DeviceInterval], cpu_us: int, busy_us: dict[int, int]) -> None:
+        pids = {pid for interval in intervals for pid in interval.gpu_pids()}
         self._ours |= {pid: ours for pid in pids if (ours := self._is_ours(pid)) is not None}
         owners = {pid: _KEY for pid in pids if self._ours.get(pid)}
         job = JobUse(_KEY, JobName("process", _KEY, _KEY), cpu_us=cpu_us)

@@ -16,7 +16,7 @@ def _driver() -> ctypes.CDLL | None:
 
 
 def uuids() -> list[str] | None:
-    """The visible GPUs, by ordinal."""
+    """Returns the UUIDs of the visible GPUs by ordinal, or None if CUDA has not been started."""
     driver, count, device, uuid = _driver(), ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(16)
     if not driver or driver.cuDeviceGetCount(ctypes.byref(count)):
         return None

@@ -1,4 +1,4 @@
-"""Running totals of counters that are read directly: wraps, resets and failures already dealt with."""
+"""Keeps running totals of energy for `Monitor` and `bench`, corrected for wraps, resets and failures."""
 
 import os
 import threading
@@ -8,88 +8,103 @@ import weakref
 from operator import add, sub
 from pathlib import Path
 
-from wattledger.accounting.deltas import counter_delta
+from msgspec import Struct
+
+from wattledger.accounting.deltas import Checkpoints
 from wattledger.config import Config, load_config
 from wattledger.host import Clock
 from wattledger.meters.base import EnergyCounter
-from wattledger.meters.direct import DirectMeters
+from wattledger.meters.combined import CombinedMeter
 from wattledger.records import UJ_PER_JOULE, Device, Instant, Reading
 
 POWER_POLL_SECONDS = 0.1
 MODEL_POLL_SECONDS = 1.0
 
-Mark = tuple[float, list[int], tuple[int, ...]]
-"""The time, each counter's total in microjoules, and how often each has failed."""
+
+class EnergyTotals(Struct, gc=False):
+    """The totals at one end of a window. Both sequences are in the order of the counters."""
+
+    seconds: float
+    energy_uj: list[int]
+    faults: tuple[int, ...]
 
 
 class CumulativeEnergy:
-    """Thread-safe and fork-safe. While marks are open, a thread reads what must not be left unread."""
+    """Reads the counters on request, from any thread or forked child.
 
-    def __init__(self, clock: Clock, meters: DirectMeters, counters: list[EnergyCounter]) -> None:
-        # The model stands in for RAPL, and says so. Nothing stands in for the others.
-        for source, fault in meters.faults.items():
-            if source != "rapl":
-                warnings.warn(
-                    f"left out of the energy: {fault}. {fault.remedy}", RuntimeWarning, stacklevel=3
-                )
+    While a window is open, a thread also polls those that would otherwise wrap or miss changes of power.
+    """
+
+    def __init__(self, clock: Clock, meters: CombinedMeter, counters: list[EnergyCounter]) -> None:
+        for source, fault in meters.faults().items():
+            if source != "rapl":  # The CPU model takes over from RAPL, and the result says so.
+                warnings.warn(f"left out of the energy: {fault}", RuntimeWarning, stacklevel=3)
         self.counters = counters
         self._clock = clock
         self._readers = [counter.read_uj for counter in counters]
         self._raw = [read() for read in self._readers]
         self._origins = [counter.origin for counter in counters]
         self._at = clock.now()
-        self._silent_since: dict[int, Instant] = {}
+        self._checkpoints = Checkpoints()
+        self._failing: set[int] = set()
         self._totals = [0] * len(counters)
         self._faults = (0,) * len(counters)
-        self._usual_step_uj = (
-            min((counter.device.max_watts for counter in counters), default=0) * UJ_PER_JOULE
-        )
+        lowest_ceiling_watts = min((counter.device.max_watts for counter in counters), default=0)
+        self._usual_step_uj = lowest_ceiling_watts * UJ_PER_JOULE
         self._start()
-        # Not at exit: another thread may be in the middle of a call to the library that this unloads.
+        # This must not run at exit, when another thread may be calling the library that it unloads.
         weakref.finalize(self, _close, meters, self._pid).atexit = False
 
     def _start(self) -> None:
         self._lock = threading.Lock()
-        self._open_marks = 0
+        self._open_windows = 0
         self._pid = os.getpid()
         if periods := [period for counter in self.counters if (period := _poll_seconds(counter.device))]:
             arguments = weakref.ref(self), min(periods)
             threading.Thread(target=_poll, args=arguments, name="wattledger", daemon=True).start()
 
-    def mark(self, opening: int) -> Mark:
-        """`opening` is 1 at the start of a window, -1 at its end and 0 in between."""
+    def open_window(self) -> EnergyTotals:
+        return self._read(window_change=1)
+
+    def close_window(self) -> EnergyTotals:
+        return self._read(window_change=-1)
+
+    def _read(self, window_change: int) -> EnergyTotals:
         if self._pid != os.getpid():
             self._start()
         with self._lock:
-            self._open_marks = max(0, self._open_marks + opening)
+            self._open_windows = max(0, self._open_windows + window_change)
             now = self._clock.now()
+            # A window must cost microseconds, so small forward steps are taken without further checks.
             try:
                 raw = [read() for read in self._readers]
                 steps = list(map(sub, raw, self._raw))
-                usual = not self._silent_since and min(steps) >= 0 and max(steps) <= self._usual_step_uj
+                usual = not self._failing and min(steps) >= 0 and max(steps) <= self._usual_step_uj
             except Exception:
                 raw, usual = [], False
             if not usual:
-                raw, steps = self._judge(raw, now)
+                raw, steps = self._checked_steps(raw, now)
             self._raw, self._at = raw, now
             self._totals = totals = list(map(add, self._totals, steps))
-            return now.awake, totals, self._faults
+            return EnergyTotals(now.awake, totals, self._faults)
 
-    def _judge(self, fresh: list[int], now: Instant) -> tuple[list[int], list[int]]:
-        """`fresh` is empty if some read failed. Then each is made again, on its own."""
+    def _checked_steps(self, fresh: list[int], now: Instant) -> tuple[list[int], list[int]]:
+        """Returns the raw counts and their steps by the node's rules. If `fresh` is empty, it reads again."""
         raw, steps, faults = list(self._raw), [0] * len(self._raw), list(self._faults)
         for n, counter in enumerate(self.counters):
+            if n not in self._failing:  # The usual steps have passed its checkpoint by.
+                self._checkpoints.advance([Reading(counter.device, raw[n], self._at, self._origins[n])])
             try:
                 raw[n] = fresh[n] if fresh else counter.read_uj()
             except Exception:
-                self._silent_since.setdefault(n, self._at)
+                self._failing.add(n)
                 faults[n] += 1
                 continue
-            was_silent = self._silent_since.pop(n, None)
-            before = Reading(counter.device, self._raw[n], was_silent or self._at, self._origins[n])
-            delta = counter_delta(before, Reading(counter.device, raw[n], now, counter.origin))
-            steps[n], self._origins[n] = delta.energy_uj, counter.origin
-            faults[n] += bool(delta.gap or was_silent)
+            (step,) = self._checkpoints.advance([Reading(counter.device, raw[n], now, counter.origin)])
+            steps[n], self._origins[n] = step.energy_uj, counter.origin
+            if step.gap or n in self._failing:
+                faults[n] += 1
+            self._failing.discard(n)
         self._faults = tuple(faults)
         return raw, steps
 
@@ -99,30 +114,32 @@ def _poll_seconds(device: Device) -> float | None:
         return device.range_uj / UJ_PER_JOULE / device.max_watts / 4 or None
     if device.method == "integrated":
         return POWER_POLL_SECONDS
-    return MODEL_POLL_SECONDS if device.cpus else None  # A socket's model is curved, and a VM's straight.
+    return MODEL_POLL_SECONDS if device.cpus else None  # A VM's model is linear, so it needs no polling.
 
 
 def _poll(reference: "weakref.ref[CumulativeEnergy]", seconds: float) -> None:
-    while odometer := reference():
-        if odometer._open_marks:
-            odometer.mark(0)
-        del odometer
+    while energy := reference():
+        if energy._open_windows:
+            energy._read(window_change=0)
+        del energy
         time.sleep(seconds)
 
 
-def _close(meters: DirectMeters, pid: int) -> None:
+def _close(meters: CombinedMeter, pid: int) -> None:
     if pid == os.getpid():  # A forked child shares its parent's session with the driver.
         meters.close()
 
 
 def resolution_seconds(device: Device) -> float:
-    """How often a counter moves. A shorter window reads nothing, or a whole step."""
+    """Returns how often a counter moves. A shorter window reads nothing, or a whole step."""
     if device.method == "integrated":
         return 0
-    return 0.1 if device.component == "gpu" else 0.01 if device.method == "modelled" else 0.001
+    if device.component == "gpu":
+        return 0.1
+    return 0.01 if device.method == "modelled" else 0.001
 
 
 def config_from(file: str | os.PathLike[str] | None) -> Config:
-    """The library finds its config as the commands do."""
+    """Loads the config from `file`, or from the variable that the commands also use."""
     file = file or os.environ.get("WATTLEDGER_CONFIG_FILE")
     return load_config(Path(file) if file else None)

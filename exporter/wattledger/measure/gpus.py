@@ -14,21 +14,20 @@ Order = Sequence[EnergyCounter | None]
 
 
 def visible(gpus: list[EnergyCounter]) -> Order:
-    """In PCI order, which is the framework's unless `order_is_unsure`."""
+    """Returns the visible GPUs in PCI order, which is the framework's unless `order_is_unsure`."""
     if nvidia := [gpu for gpu in gpus if not isinstance(gpu, AmdGpu)]:
         return _select(nvidia, os.environ.get("CUDA_VISIBLE_DEVICES"))
     dies = {die.index: (die, gpu) for gpu in gpus if isinstance(gpu, AmdGpu) for die in gpu.dies}
     # ROCm does not number the cards that a container or a Slurm job may not open.
     barred = {n for n, (die, _) in dies.items() if not os.access(f"/dev/dri/{die.render_node}", os.R_OK)}
     numbers = [n for n in range(max(dies, default=-1) + 1) if n not in barred or len(barred) == len(dies)]
-    order = _select(
-        [dies[n][1] if n in dies else None for n in numbers], os.environ.get("ROCR_VISIBLE_DEVICES")
-    )
+    cards = [dies[n][1] if n in dies else None for n in numbers]
+    order = _select(cards, os.environ.get("ROCR_VISIBLE_DEVICES"))
     return _select(order, os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES")))
 
 
 def order_is_unsure(gpus: list[EnergyCounter]) -> bool:
-    """Among different models CUDA puts the fastest first, by a rule that only it knows."""
+    """Whether CUDA may reorder the cards. Among different models it puts the fastest first."""
     models = {gpu.model for gpu in gpus if isinstance(gpu, NvidiaGpu)}
     return len(models) > 1 and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
 
@@ -39,7 +38,7 @@ def cudas_order(gpus: list[EnergyCounter]) -> Order | None:
 
 
 def _select(gpus: Order, setting: str | None) -> Order:
-    """As CUDA reads it: up to the first entry that is invalid, and nothing if one is repeated."""
+    """Applies a list of visible devices as CUDA does: up to an invalid entry, and none if one repeats."""
     if setting is None:
         return gpus
     chosen: dict[int | str, EnergyCounter | None] = {}
@@ -58,7 +57,7 @@ def _select(gpus: Order, setting: str | None) -> Order:
 
 
 def _named(gpus: Order, entry: str) -> EnergyCounter | None:
-    """By a unique start of its UUID, or of one of its MIG slices'."""
+    """Finds a GPU by a unique prefix of its UUID, or of the UUID of one of its MIG slices."""
     start = entry.removeprefix("MIG-").partition("/")[0] if entry.startswith("MIG-GPU-") else entry
     if not start.startswith(("GPU-", "MIG-")):
         return None

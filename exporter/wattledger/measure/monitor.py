@@ -18,23 +18,16 @@ from wattledger.host import Host
 from wattledger.measure import gpus
 from wattledger.measure.builder import MeasurementBuilder
 from wattledger.measure.csv_file import CsvFile
-from wattledger.measure.cumulative import CumulativeEnergy, Mark, config_from
+from wattledger.measure.cumulative import CumulativeEnergy, EnergyTotals, config_from
 from wattledger.measure.frameworks import synchronise
 from wattledger.measure.measurement import Measurement
+from wattledger.meters import open_component_meters
 from wattledger.meters.base import EnergyCounter
-from wattledger.meters.direct import DirectMeters
 
 F = TypeVar("F", bound=Callable[..., Any])
 LOG_COLUMNS = (
-    *(
-        "start_time",
-        "window",
-        "time(s)",
-        "cpu_energy(J)",
-        "dram_energy(J)",
-        "gpu_energy(J)",
-        "total_energy(J)",
-    ),
+    *("start_time", "window", "time(s)"),
+    *("cpu_energy(J)", "dram_energy(J)", "gpu_energy(J)", "total_energy(J)"),
     *("kwh", "grams", "energy_by_gpu(J)", "methods", "below_resolution", "incomplete"),
 )
 
@@ -56,88 +49,87 @@ class Monitor:
         host: Host = Host(),  # noqa: B008  (it is frozen)
     ) -> None:
         self._wanted = None if gpu_indices is None else list(gpu_indices)
-        self._again = partial(
+        self._reopen = partial(
             Monitor, self._wanted, approx_instant_energy, log_file, config_file=config_file, host=host
         )
         config = config_from(config_file)
         self._log = CsvFile(Path(log_file), LOG_COLUMNS) if log_file else None
-        self._windows: dict[tuple[int, str], Mark] = {}
-        self._meters = meters = DirectMeters(host, config.meters)
+        self._windows: dict[tuple[int, str], EnergyTotals] = {}
+        self._meters = meters = open_component_meters(host, config.meters, threads=False)
+        self._gpus = meters.gpus()
         try:
-            order = gpus.visible(meters.gpus)
-            self._unsure = self._wanted != [] and bool(order) and gpus.order_is_unsure(meters.gpus)
-            cards = meters.gpus if self._unsure else self._by_index(order).values()
-            counters = meters.choose(lambda counter: counter in cards or counter not in meters.gpus)
+            order = gpus.visible(self._gpus)
+            self._order_unsure = self._wanted != [] and bool(order) and gpus.order_is_unsure(self._gpus)
+            cards = self._gpus if self._order_unsure else self._by_index(order).values()
+            counters = meters.working_counters(skip=set(self._gpus).difference(cards))
             self._energy = CumulativeEnergy(host.clock, meters, counters)
         except BaseException:
             meters.close()
             raise
-        self._lay_out = partial(
-            MeasurementBuilder, counters, factor=site_factor(config), approximate=approx_instant_energy
-        )
-        self._adopt(order)
+        self._factor, self._approximate = site_factor(config), approx_instant_energy
+        self._use_order(order)
 
     @property
     def gpu_indices(self) -> list[int]:
         return list(self._builder.gpus)
 
     def begin_window(self, key: str, sync_cuda: bool = True) -> None:
-        # By process, since a forked child has a copy of its parent's windows.
+        # Windows are keyed by process, since a forked child has a copy of its parent's windows.
         place = os.getpid(), key
         start = self._begin(sync_cuda)
         if self._windows.setdefault(place, start) is not start:
-            self._energy.mark(-1)
+            self._energy.close_window()
             raise ValueError(f"window {key!r} is already open")
 
     def end_window(self, key: str, sync_cuda: bool = True, cancel: bool = False) -> Measurement:
-        """A cancelled window is not logged, and measures as zero."""
+        """Ends a window and returns its measurement. A cancelled one is zero, and is not logged."""
         start = self._windows.pop((os.getpid(), key), None)
         if start is None:
             raise ValueError(f"no window {key!r} is open")
         return self._end(key, start, sync_cuda, cancel)
 
     def window(self, key: str = "", sync_cuda: bool = True) -> "Window":
-        """A context manager and a decorator. Its key only names rows in the log, so it may repeat."""
+        """Returns a context manager and decorator. Its key only names rows in the log, so it may repeat."""
         if callable(key):
             raise TypeError("write @monitor.window(), with parentheses")
         return Window(self, key, sync_cuda)
 
     def __reduce__(self) -> tuple[Callable[[], "Monitor"], tuple[()]]:
-        """A spawned process opens the meters for itself."""
-        return self._again, ()
+        """Pickles only the arguments, so that a spawned process opens the meters for itself."""
+        return self._reopen, ()
 
     def _by_index(self, order: gpus.Order) -> dict[int, EnergyCounter]:
-        """A card that has several indices, by its dies or its slices, is counted under the first."""
+        """Returns the wanted cards by index. One with several dies or slices is listed under its first."""
         indices: dict[EnergyCounter, int] = {}
         for index in range(len(order)) if self._wanted is None else self._wanted:
             if index not in range(len(order)):
-                raise ValueError(
-                    f"there is no GPU {index!r}: this process can see {len(order)}.{self._meters.causes()}"
-                )
+                problem = f"there is no GPU {index!r}: this process can see {len(order)}."
+                raise ValueError(" ".join([problem, *self._meters.faults().values()]))
             if card := order[index]:
                 indices.setdefault(card, index)
         return {index: card for card, index in indices.items()}
 
-    def _adopt(self, order: gpus.Order) -> None:
-        cards = self._by_index(order).items()
-        self._builder = self._lay_out({index: card for index, card in cards if card in self._energy.counters})
+    def _use_order(self, order: gpus.Order) -> None:
+        counters = self._energy.counters
+        cards = {index: card for index, card in self._by_index(order).items() if card in counters}
+        self._builder = MeasurementBuilder(counters, cards, self._factor, self._approximate)
 
     def _synchronise(self, sync_cuda: bool) -> None:
-        if self._unsure and (order := gpus.cudas_order(self._meters.gpus)) is not None:
-            self._adopt(order)
-            self._unsure = False
+        if self._order_unsure and (order := gpus.cudas_order(self._gpus)) is not None:
+            self._use_order(order)
+            self._order_unsure = False
         if sync_cuda:
             synchronise(self._builder.gpus)
 
-    def _begin(self, sync_cuda: bool) -> Mark:
+    def _begin(self, sync_cuda: bool) -> EnergyTotals:
         self._synchronise(sync_cuda)
-        return self._energy.mark(1)
+        return self._energy.open_window()
 
-    def _end(self, key: str, start: Mark, sync_cuda: bool, cancel: bool) -> Measurement:
+    def _end(self, key: str, start: EnergyTotals, sync_cuda: bool, cancel: bool) -> Measurement:
         try:
             self._synchronise(sync_cuda and not cancel)
         finally:
-            end = self._energy.mark(-1)
+            end = self._energy.close_window()
         result = self._builder.measure(start, start if cancel else end)
         if result.incomplete:
             failed = ", ".join(result.incomplete)
@@ -152,13 +144,13 @@ class Monitor:
 
 class Window:
     measurement: Measurement
-    """Of the block, or of the decorated function's latest call, once that has ended."""
+    """Set when the block, or a call of the decorated function, ends."""
 
     def __init__(self, monitor: Monitor, key: str, sync_cuda: bool) -> None:
         self._monitor = monitor
         self._key = key
         self._sync_cuda = sync_cuda
-        self._starts: list[tuple[FrameType, Mark]] = []
+        self._starts: list[tuple[FrameType, EnergyTotals]] = []
 
     def __enter__(self) -> Self:
         self._starts.append((sys._getframe(1), self._monitor._begin(self._sync_cuda)))
@@ -172,7 +164,7 @@ class Window:
         self.measurement = self._monitor._end(self._key, own[1], self._sync_cuda, False)
 
     def __call__(self, function: F) -> F:
-        """The function also gains `.measurement`. Each call has its own window."""
+        """Decorates a function, which gains `.measurement`. Each call has its own window."""
 
         def plain(*args: Any, **kwargs: Any) -> Any:
             with one_call():
@@ -218,12 +210,10 @@ class Window:
 
 
 def _row(key: str, m: Measurement) -> tuple[str | float | None, ...]:
+    by_gpu = " ".join(f"{index}={joules}" for index, joules in m.gpu_energy.items())
+    methods = " ".join(f"{name}={method}" for name, method in m.methods.items())
     return (
-        *(round(time.time() - m.time, 6), str(key), m.time, m.cpu_energy, m.dram_energy),
-        *(sum(m.gpu_energy.values()), m.total_energy, m.kwh, m.grams),
-        *(
-            " ".join(f"{name}={value}" for name, value in pairs.items())
-            for pairs in (m.gpu_energy, m.methods)
-        ),
-        *map(" ".join, (m.below_resolution, m.incomplete)),
+        *(round(time.time() - m.time, 6), str(key), m.time),
+        *(m.cpu_energy, m.dram_energy, sum(m.gpu_energy.values()), m.total_energy),
+        *(m.kwh, m.grams, by_gpu, methods, " ".join(m.below_resolution), " ".join(m.incomplete)),
     )

@@ -43,11 +43,10 @@ def make_receipt(figures: Figures, job_name: str, **facts: Any) -> Receipt:
         whole = {name: total / UJ_PER_JOULE for name, (total, _) in amounts_uj.items()}
         measured = sum(joules for name, joules in whole.items() if methods[name] != "modelled")
         modelled = sum(joules for name, joules in whole.items() if methods[name] == "modelled")
-        kwh = (measured + modelled) / JOULES_PER_KWH
+        both = measured + modelled
+        kwh = both / JOULES_PER_KWH
         grams = figures.factor.grams(kwh)
-        return ReceiptEnergy(
-            measured + modelled, sum(active.values()), measured, modelled, kwh, grams, whole, active
-        )
+        return ReceiptEnergy(both, sum(active.values()), measured, modelled, kwh, grams, whole, active)
 
     parts = figures.parts.items()
     return Receipt(

@@ -14,7 +14,7 @@ COMPONENTS = ("cpu", "gpu", "dram")
 
 
 def by_component(measurement: Measurement) -> dict[str, float]:
-    """Joules, for the components that have a meter."""
+    """Returns the joules of the components that have a meter."""
     gpu = sum(measurement.gpu_energy.values()) if measurement.gpu_energy else None
     amounts = zip(COMPONENTS, (measurement.cpu_energy, gpu, measurement.dram_energy), strict=True)
     return {component: joules for component, joules in amounts if joules is not None}
@@ -50,7 +50,7 @@ class Result(Struct):
 
     @property
     def joules_per_token(self) -> float | None:
-        """A ratio of sums, so that short iterations do not count for more than their work."""
+        """Total energy over total tokens. A mean of ratios would give short iterations too much weight."""
         counted = [iteration for iteration in self.iterations if iteration.tokens is not None]
         tokens = sum(iteration.tokens or 0 for iteration in counted)
         return sum(sum(iteration.net.values()) for iteration in counted) / tokens if tokens else None
@@ -61,7 +61,7 @@ class Result(Struct):
 
     def __str__(self) -> str:
         count = len(self.iterations)
-        title = f"{printable(self.name)}: {count} iteration{'s' * (count != 1)}"
+        title = f"{printable(self.name)}: {count} iteration{'' if count == 1 else 's'}"
         title += f", saved as run {self.run}" if self.run else ""
         return "\n  ".join([title, *(self._lines() if count else ())])
 
@@ -78,7 +78,7 @@ class Result(Struct):
         kwh, factor = self.energy.mean / JOULES_PER_KWH, self.iterations[0].gross.factor
         yield f"{kwh:.3g} kWh and {factor.grams(kwh):.3g} gCO2e ({factor.grid_zone}) an iteration."
         if (per_token := self.joules_per_token) is not None:
-            yield f"{per_token:.4g} J per token{', including start-up' * self.is_command}."
+            yield f"{per_token:.4g} J per token{', including start-up' if self.is_command else ''}."
         if any(iteration.gross.below_resolution for iteration in self.iterations):
             yield "Some iterations were shorter than a counter's step: trust only the mean of many."
         if any(iteration.gross.incomplete for iteration in self.iterations):
@@ -94,18 +94,15 @@ def _line(title: str, estimate: stats.Estimate, unit: Callable[[float], str]) ->
 
 
 def compare(first: Result, second: Result) -> str:
-    """The second's energy and time as multiples of the first's, and whether that is more than noise."""
+    """Describes the second's energy and time as multiples of the first's, and whether that is noise."""
     lines = [f"{printable(second.name)}, against {printable(first.name)}:"]
     for title, a, b in (("energy", first.energy, second.energy), ("time", first.time, second.time)):
         found = stats.compare(a, b)
-        ratio = (
-            "no ratio, as the first is not clearly above zero"
-            if found.ratio is None
-            else f"{found.ratio:.3g}x"
-        )
-        ratio += "" if found.margin is None else f" ± {found.margin:.2g}"
+        ratio = "no ratio, as the first is not clearly above zero"
+        if found.ratio is not None:
+            ratio = f"{found.ratio:.3g}x" + ("" if found.margin is None else f" ± {found.margin:.2g}")
         verdict = "more than noise" if found.significant else "within noise"
-        lines.append(
-            f"{title}: {ratio}; {verdict if min(a.count, b.count) > 1 else 'too few iterations to judge'}"
-        )
+        if min(a.count, b.count) < 2:
+            verdict = "too few iterations to judge"
+        lines.append(f"{title}: {ratio}; {verdict}")
     return "\n  ".join(lines)

@@ -1,4 +1,4 @@
-"""`time`, for energy."""
+"""`wattledger run`: runs a command and reports its energy, as `time` reports its time."""
 
 import sys
 import time
@@ -61,7 +61,7 @@ def run(
 
 
 def _report(receipt: Receipt, json_file: Path | None) -> None:
-    """Whatever goes wrong here, the exit code stays the command's."""
+    """Prints and saves the receipt. It never raises, so that the exit code stays the command's."""
     text = receipt_text(receipt)
     if json_file:
         try:
@@ -73,7 +73,7 @@ def _report(receipt: Receipt, json_file: Path | None) -> None:
 
 
 def _write(path: Path, data: bytes) -> None:
-    """With no data, only check that we can. What the command wrote to a stream stays."""
+    """Writes to a file or a standard stream. Empty `data` only checks that it can be written."""
     stream = _STREAMS.get(str(path))
     try:
         with open(stream or path, "wb" if data else "ab", closefd=not stream) as file:

@@ -37,15 +37,16 @@ class RunClient:
                 welcome = msgspec.json.decode(connection.recv(runs.MAX_MESSAGE_BYTES), type=runs.Welcome)
             except (OSError, ValueError, msgspec.DecodeError):
                 welcome = runs.Welcome(refusal="it is busy, or has too many runs")
-            self._judge(connection, welcome)
+            self._handle_welcome(connection, welcome)
 
-    def _judge(self, connection: socket.socket, welcome: runs.Welcome) -> None:
-        self.registered |= not welcome.refusal
+    def _handle_welcome(self, connection: socket.socket, welcome: runs.Welcome) -> None:
         if welcome.refusal:
             self.notes.append(f"An exporter did not take the command as a job: {welcome.refusal[:200]}.")
-        elif self._reporter:
-            pass
-        elif not _is_trusted(connection):
+            return
+        self.registered = True
+        if self._reporter:
+            return
+        if not _is_trusted(connection):
             self.notes.append("The exporter is another user's, so these figures are not taken from it.")
         elif welcome.interval > LONGEST_INTERVAL_SECONDS:
             self.notes.append("The exporter reads too seldom to wait for, so these figures are not from it.")
@@ -70,7 +71,7 @@ class RunClient:
 
 
 def cut_to_fit(theirs: runs.Figures, own: runs.Figures) -> runs.Figures:
-    """An exporter's readings reach beyond the command at both ends, so its machine figures are too large.
+    """Scales an exporter's machine figures down, since its ticks reach beyond the command at both ends.
 
     Idle energy is cut by time, and active energy by what was seen from here: CPU time, or the GPUs' counters.
     """
@@ -96,7 +97,7 @@ def cut_to_fit(theirs: runs.Figures, own: runs.Figures) -> runs.Figures:
 
 
 def missed_gpu_work(theirs: runs.Figures, own: runs.Figures) -> list[str]:
-    """A note, if an exporter gave the command clearly less: it looks at a card's processes only at a tick."""
+    """Returns a note if the exporter, which sees GPU processes only at a tick, missed some of the work."""
     booked_uj, seen_uj = (
         part.command_active_uj if (part := figures.parts.get("gpu")) else 0 for figures in (theirs, own)
     )
@@ -107,13 +108,19 @@ def missed_gpu_work(theirs: runs.Figures, own: runs.Figures) -> list[str]:
 
 
 def _is_trusted(connection: socket.socket) -> bool:
-    """Anyone can listen under any name, and say anything."""
+    """Whether the exporter runs as us or as a service account. Any user can listen under its name."""
     uid = runs.peer(connection)[1]
     return uid == os.geteuid() or any(uid in uids for uids in _SERVICE_UIDS)
 
 
+def _preference(connection: socket.socket) -> tuple[bool, bool]:
+    """Sorts system services first, since they can read the most, then our own exporters, then the rest."""
+    uid = runs.peer(connection)[1]
+    return not _is_trusted(connection), uid != 0 and uid == os.geteuid()
+
+
 def _connect(socket_name: str) -> list[socket.socket]:
-    """A system service comes first, since it can read the most."""
+    """Connects to the exporters on this machine, and lists the preferred one first."""
     try:
         lines = Path("/proc/net/unix").read_text(errors="replace").splitlines()
     except OSError:
@@ -125,7 +132,7 @@ def _connect(socket_name: str) -> list[socket.socket]:
         connection.setblocking(False)
         if address.startswith(start) and not connection.connect_ex(f"\0{address[1:]}"):
             found.append(connection)
-            found.sort(key=lambda known: (not _is_trusted(known), runs.peer(known)[1] == os.geteuid() != 0))
+            found.sort(key=_preference)
             if len(found) > MAX_EXPORTERS:
                 found.pop().close()
         else:

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 
 class Estimate(Struct, frozen=True):
-    """`spread` is the standard deviation and `margin` half the 95 % interval; one sample gives neither."""
+    """A mean with its standard deviation (`spread`) and half its 95 % interval (`margin`)."""
 
     count: int
     mean: float
@@ -43,7 +43,7 @@ def estimate(samples: Sequence[float]) -> Estimate:
 
 
 def compare(first: Estimate, second: Estimate) -> Comparison:
-    """The second as a multiple of the first; Welch's test, and the delta method for the ratio's interval."""
+    """Compares two means by Welch's test. The interval of their ratio comes from the delta method."""
     ratio = second.mean / first.mean if first.mean > (first.margin or 0) else None
     if first.spread is None or second.spread is None:
         return Comparison(ratio, None, False)

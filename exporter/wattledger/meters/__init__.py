@@ -1,33 +1,35 @@
-"""Sources of joules. A new one is a file with a `MeterSource`, and a line in `sources.py`."""
+"""Reads energy from the hardware. A new meter is a file with a `MeterSource`, listed in `sources.py`."""
 
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
+from wattledger.config.meters import MetersConfig
 from wattledger.host import Host
+from wattledger.meters.combined import CombinedMeter
+from wattledger.meters.sources import COMPONENTS, PLATFORM
 from wattledger.records import Health, Reading
-
-if TYPE_CHECKING:
-    from wattledger.config.meters import MetersConfig
 
 
 class Meter(Protocol):
     def read(self) -> list[Reading]:
-        """Raw counters of devices that do not overlap. What cannot be read is left out."""
+        """Returns the raw counters of devices that do not overlap. What cannot be read is left out."""
 
     def health(self) -> list[Health]:
-        """As of the last `read`: each kind of source, and any device that failed on its own."""
+        """Reports on each source, and on any device that failed alone, as of the last `read`."""
 
     def rejected(self) -> dict[str, int]:
-        """How many impossible readings each platform meter has given."""
+        """Returns how many impossible readings each platform meter has given."""
 
     def settle(self, seconds: float) -> None:
-        """Wait for slow drivers and BMCs, which `read` does not. For commands that look only once."""
+        """Waits for slow drivers and BMCs, which `read` does not. Commands that read only once need it."""
 
     def close(self) -> None: ...
 
 
-def open_meters(host: Host, config: "MetersConfig") -> Meter:
-    """Everything that this machine has, as one meter that never raises and waits a second at most."""
-    from wattledger.meters.combined import CombinedMeter
-    from wattledger.meters.sources import all_sources
+def open_meters(host: Host, config: MetersConfig) -> Meter:
+    """Opens all of this machine's meters as one, which never raises and waits a second at most."""
+    return CombinedMeter(host.clock, [source(host, config) for source in COMPONENTS + PLATFORM])
 
-    return CombinedMeter(host.clock, all_sources(host, config))
+
+def open_component_meters(host: Host, config: MetersConfig, threads: bool) -> CombinedMeter:
+    """Opens the GPU, CPU and memory meters alone."""
+    return CombinedMeter(host.clock, [source(host, config) for source in COMPONENTS], threads)

@@ -6,16 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wattledger.meters import cpu
-from wattledger.meters.base import (
-    AbsentError,
-    EnergyCounter,
-    MeterSource,
-    NumberFile,
-    PowerFileCounter,
-    attribute,
-    hwmons,
-)
+from wattledger.meters.base import AbsentError, EnergyCounter, MeterSource, PowerFileCounter
 from wattledger.meters.server import ServerMeter
+from wattledger.meters.sysfs import attribute, hwmons
 from wattledger.records import Device
 
 ASK_EVERY_SECONDS = 2
@@ -24,7 +17,7 @@ GRACE_MAX_WATTS = 1000
 
 
 def _power_meters(sysfs: Path) -> Iterator[tuple[Path, str]]:
-    """Each meter's file of microwatts, and what its vendor calls it."""
+    """Yields each meter's file of microwatts, and what its vendor calls it."""
     for folder in hwmons(sysfs, "power_meter"):
         if (folder / "power1_average").exists():
             yield folder / "power1_average", attribute(folder / "power1_oem_info")
@@ -40,9 +33,8 @@ class Acpi(MeterSource):
     def find(self) -> list[EnergyCounter]:
         files = [file for file, title in _power_meters(self.host.sysfs) if "Power Socket" not in title]
         if not files:
-            raise AbsentError(
-                "no ACPI power meter", "If the server has one: `sudo modprobe acpi_power_meter`."
-            )
+            remedy = "If the server has one: `sudo modprobe acpi_power_meter`."
+            raise AbsentError("no ACPI power meter", remedy)
         # Nothing tells whether a second meter repeats the first, so it is not added.
         self._file = files[0]
         self._meter = self._meter or ServerMeter(self, "the ACPI power meter", self._watts, ASK_EVERY_SECONDS)
@@ -59,17 +51,10 @@ class Acpi(MeterSource):
 
 class _GraceSocket(PowerFileCounter):
     def __init__(self, source: MeterSource, file: Path, socket: int, cpus: frozenset[int]) -> None:
-        description = f"Grace socket {socket} with its memory, integrated from the firmware's power readings"
-        device = Device(
-            "cpu",
-            f"package-{socket}",
-            "integrated",
-            description,
-            GRACE_MAX_WATTS,
-            GRACE_IDLE_WATTS,
-            cpus=cpus,
-        )
-        super().__init__(source.host.clock, device, NumberFile(file), cpu.covering(socket))
+        what = f"Grace socket {socket} with its memory, integrated from the firmware's power readings"
+        name = f"package-{socket}"
+        device = Device("cpu", name, "integrated", what, GRACE_MAX_WATTS, GRACE_IDLE_WATTS, cpus=cpus)
+        super().__init__(source.host.clock, device, file, cpu.covering(socket))
 
 
 class Grace(MeterSource):

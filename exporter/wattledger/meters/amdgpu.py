@@ -8,17 +8,9 @@ from msgspec import Struct
 
 from wattledger.host import Host
 from wattledger.meters import cpu
-from wattledger.meters.base import (
-    AbsentError,
-    EnergyCounter,
-    MeterSource,
-    NumberFile,
-    PowerFileCounter,
-    attribute,
-    gpu_watts,
-    hwmons,
-)
-from wattledger.records import Device, GpuUse
+from wattledger.meters.base import AbsentError, EnergyCounter, MeterSource, PowerFileCounter, gpu_device
+from wattledger.meters.sysfs import attribute, hwmons
+from wattledger.records import GpuUse
 
 _TWO_DIE_CARDS = ("0x7408", "0x740c")  # MI250X, MI250
 _MI300A = "0x74a0"
@@ -53,19 +45,13 @@ class AmdGpu(PowerFileCounter):
         )
         name = f"GPU-{serial}" if serial.strip("0") else f"amdgpu-{first.pci.name}"
         names = (alias for die in dies for alias in (die.pci.name, die.render_node, f"amd-index:{die.index}"))
-        device = Device(
-            "gpu",
-            name,
-            "integrated",
-            description,
-            *gpu_watts(int(attribute(first.hwmon / "power1_cap") or 0) / 1e6),
-            aliases=frozenset(filter(None, (name, *names))),
-        )
+        limit_watts = int(attribute(first.hwmon / "power1_cap") or 0) / 1e6
+        device = gpu_device(name, "integrated", description, limit_watts, {name, *names} - {""})
         covers = cpu.covering_all(host) if has_cpu else frozenset()
-        super().__init__(host.clock, device, NumberFile(first.power_file), covers)
+        super().__init__(host.clock, device, first.power_file, covers)
 
     def _is_off(self) -> bool:
-        """Reading a card that is powered down would fail, or wake it."""
+        """Whether the card is powered down. Reading it then would fail, or wake it."""
         return attribute(self.dies[0].pci / "power/runtime_status") == "suspended"
 
     def read_watts(self) -> float:
@@ -81,9 +67,8 @@ class AmdGpu(PowerFileCounter):
             used = [die for die in self.dies if int(attribute(process / f"vram_{die.kfd_id}") or 0)]
             if used:
                 pids.append(int(process.name))
-            if units := sum(
-                int(attribute(process / f"stats_{die.kfd_id}/cu_occupancy") or 0) for die in used
-            ):
+            units = sum(int(attribute(process / f"stats_{die.kfd_id}/cu_occupancy") or 0) for die in used)
+            if units:
                 weights[int(process.name)] = float(units)
         return GpuUse(sum(busy) / len(busy) / 100 if busy else None, weights, tuple(sorted(pids)))
 
@@ -115,7 +100,7 @@ class Amdgpu(MeterSource):
 
 
 def _cards(dies: list[Die]) -> Iterator[list[Die]]:
-    """An MI250's two dies are neighbours on the bus. One reports the power of both, and the other none."""
+    """Groups dies into cards. An MI250 has two, adjacent on the bus, and one reports the power of both."""
     waiting = sorted(dies, key=lambda die: die.pci.name)
     while waiting:
         card = [waiting.pop(0)]
@@ -124,7 +109,7 @@ def _cards(dies: list[Die]) -> Iterator[list[Die]]:
             silent = [die for die in pair if not _reports_power(die)]
             if len(pair) == 2 and len(silent) == 1:
                 waiting.pop(0)
-                card = sorted(pair, key=silent.__contains__)
+                card = sorted(pair, key=_reports_power, reverse=True)
         yield card
 
 

@@ -2,17 +2,17 @@
 
 import ssl
 from base64 import b64encode
-from http.client import HTTPException, HTTPSConnection
-from pathlib import Path
 from typing import TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import msgspec
+import urllib3
 from msgspec import Struct, field
 
 from wattledger.config.meters import RedfishConfig
 from wattledger.host import Clock
 from wattledger.meters.base import MeterError
+from wattledger.secret_file import SecretError, read_secret
 
 TIMEOUT_SECONDS = 20
 MAX_REPLY_BYTES = 4 << 20
@@ -21,6 +21,8 @@ MAX_CHASSIS = 256
 REFUSED_PAUSE_SECONDS = 900
 CHASSIS = "/redfish/v1/Chassis"
 _NAME_IT = "Set meters.redfish.chassis to the id of the chassis that is this server."
+_CHECK_URL = "Check meters.redfish.url."
+_TRUST_IT = "Set meters.redfish.ca_file to it or its issuer, and use a name in the url that it lists."
 T = TypeVar("T")
 
 
@@ -68,9 +70,9 @@ class Bmc:
     def __init__(self, config: RedfishConfig, clock: Clock) -> None:
         self._config = config
         self._clock = clock
-        self._connection: HTTPSConnection | None = None
+        self._pool: urllib3.HTTPConnectionPool | None = None
         self._chassis: _Chassis | None = None
-        self._refused = ("", 0.0)
+        self._refused_secret, self._refused_until = "", 0.0
 
     def watts(self) -> float | None:
         chassis = self._chassis = self._chassis or self._find_chassis()
@@ -108,15 +110,16 @@ class Bmc:
         return [member.path for member in members]
 
     def _get(self, path: str, schema: type[T]) -> T:
-        secret = _authorization(Path(self._config.credentials_file))
-        if secret == self._refused[0] and self._clock.now().awake < self._refused[1]:
+        secret = _authorization(self._config.credentials_file)
+        if secret == self._refused_secret and self._clock.now().awake < self._refused_until:
             status, body = 401, b""
         else:
             status, body = self._request(path, secret)
             if status in (301, 302, 307, 308):  # Some BMCs insist on a closing slash.
                 status, body = self._request(f"{path}/", secret)
             if status == 401:
-                self._refused = secret, self._clock.now().awake + REFUSED_PAUSE_SECONDS
+                self._refused_secret = secret
+                self._refused_until = self._clock.now().awake + REFUSED_PAUSE_SECONDS
         if status in (401, 403):
             remedy = f"Put a BMC account that may read the chassis in {self._config.credentials_file}."
             raise MeterError(f"the BMC refused the credentials (HTTP {status})", remedy)
@@ -125,35 +128,35 @@ class Bmc:
         try:
             return msgspec.json.decode(body, type=schema, strict=False)
         except (msgspec.DecodeError, RecursionError) as error:
-            raise MeterError(f"{path[:200]} is not Redfish: {error}", "Check meters.redfish.url.") from None
+            raise MeterError(f"{path[:200]} is not Redfish: {error}", _CHECK_URL) from None
 
     def _request(self, path: str, secret: str) -> tuple[int, bytes]:
-        """Always to the configured host, whatever the BMC's links say."""
-        reused, connection = self._connection, self._connection or self._connect()
-        self._connection = None
+        """Returns the status and body. The request goes to the configured host, whatever a link says."""
+        # The pool is kept only after a success, so a new ca_file is read after any failure.
+        reused, self._pool = self._pool, None
+        pool = reused or self._open_pool()
+        headers = {"Authorization": secret, "Accept": "application/json"}
         try:
-            connection.request("GET", path, headers={"Authorization": secret, "Accept": "application/json"})
-            reply = connection.getresponse()
-            body = reply.read(MAX_REPLY_BYTES + 1)
-        except ssl.SSLCertVerificationError as error:
-            raise MeterError(
-                f"the BMC's certificate is not trusted: {error.verify_message}",
-                "Set meters.redfish.ca_file to it or its issuer, and use a name in the url that it lists.",
-            ) from None
-        except (OSError, HTTPException):
-            connection.close()
-            if reused:  # The BMC may have closed it while it was idle.
-                return self._request(path, secret)
-            raise
-        if len(body) > MAX_REPLY_BYTES:
-            connection.close()
-            raise MeterError(
-                f"a reply is larger than {MAX_REPLY_BYTES >> 20} MiB", "Check meters.redfish.url."
+            reply = pool.urlopen(
+                "GET", path, headers=headers, assert_same_host=False, redirect=False, preload_content=False
             )
-        self._connection = connection
+            body = reply.read(MAX_REPLY_BYTES + 1, decode_content=False)
+        except urllib3.exceptions.HTTPError as error:
+            pool.close()
+            cause = error.__context__ or error
+            if isinstance(cause, ssl.SSLCertVerificationError):
+                problem = f"the BMC's certificate is not trusted: {cause.verify_message}"
+                raise MeterError(problem, _TRUST_IT) from None
+            if reused:  # The BMC may have closed the connection while it was idle.
+                return self._request(path, secret)
+            raise cause from None
+        if len(body) > MAX_REPLY_BYTES:
+            reply.close()
+            raise MeterError(f"a reply is larger than {MAX_REPLY_BYTES >> 20} MiB", _CHECK_URL)
+        self._pool = pool
         return reply.status, body
 
-    def _connect(self) -> HTTPSConnection:
+    def _open_pool(self) -> urllib3.HTTPConnectionPool:
         try:
             context = ssl.create_default_context(cafile=self._config.ca_file)
         except OSError as error:
@@ -161,17 +164,20 @@ class Bmc:
             raise MeterError(f"{self._config.ca_file}: {error.strerror}", remedy) from None
         # BMCs' certificates are often their own anchor, and lack extensions that strict checks demand.
         context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
-        return HTTPSConnection(urlsplit(self._config.url).netloc, timeout=TIMEOUT_SECONDS, context=context)
+        return urllib3.connection_from_url(
+            self._config.url, timeout=TIMEOUT_SECONDS, retries=False, ssl_context=context
+        )
 
 
-def _authorization(file: Path) -> str:
-    """Read each time, so that a new password needs no restart."""
+def _authorization(file: str) -> str:
+    """Returns the Authorization header. The file is read each time, so a new password needs no restart."""
     remedy = "Write one line, USER:PASSWORD, in UTF-8 in meters.redfish.credentials_file."
     try:
-        with file.open(encoding="utf-8-sig") as text:
-            lines = [line for line in text.read(4096).splitlines() if line.strip()]
-    except (OSError, UnicodeError) as error:
-        raise MeterError(f"{file}: {getattr(error, 'strerror', 'not UTF-8')}", remedy) from None
-    if len(lines) != 1 or ":" not in lines[0]:
+        line = read_secret(file).strip()
+    except SecretError as error:
+        raise MeterError(f"{file}: {error.reason}", remedy) from None
+    if "\N{REPLACEMENT CHARACTER}" in line:
+        raise MeterError(f"{file}: not UTF-8", remedy)
+    if "\n" in line or ":" not in line:
         raise MeterError(f"{file}: expected one line, USER:PASSWORD", remedy)
-    return f"Basic {b64encode(lines[0].strip().encode()).decode()}"
+    return f"Basic {b64encode(line.encode()).decode()}"

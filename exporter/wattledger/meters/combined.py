@@ -1,18 +1,12 @@
-"""Joins the sources into one meter: finds them, and reads in isolation the best of any that overlap."""
+"""Joins the sources into one meter. Where devices overlap it chooses the best, and it isolates failures."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
+from typing import TypeVar
 
+from wattledger.backoff import Backoff
 from wattledger.host import Clock
-from wattledger.meters.base import (
-    AbsentError,
-    EnergyCounter,
-    MeterError,
-    MeterSource,
-    UnreadableGpu,
-    counted_by_other,
-)
-from wattledger.meters.lag import BmcLagCorrector
+from wattledger.meters.base import AbsentError, EnergyCounter, MeterError, MeterSource, UnreadableGpu
 from wattledger.meters.worker import Worker, attempt
 from wattledger.records import Health, Reading
 
@@ -20,6 +14,7 @@ READ_TIMEOUT_SECONDS = 1.0
 SEARCH_SECONDS = 30.0
 SEARCH_SECONDS_WHEN_UP = 300.0
 STUCK_SECONDS = 600.0
+T = TypeVar("T")
 
 
 def _no_answer() -> MeterError:
@@ -27,7 +22,7 @@ def _no_answer() -> MeterError:
 
 
 class _DeviceReader:
-    """One device, through all the counters that are found for it over time."""
+    """Reads one device and remembers its last error. A later search may replace its counter."""
 
     def __init__(self, clock: Clock, source: MeterSource, counter: EnergyCounter) -> None:
         self._clock = clock
@@ -35,6 +30,7 @@ class _DeviceReader:
         self.worker = Worker(counter.device.name, self._read) if source.slow_to_read else None
         self.error: Exception | None = None
         self.displaced_by = ""
+        """The better source that counts the same thing, if there is one."""
         self.failed_alone = False
         self._last_move: Reading | None = None
 
@@ -49,10 +45,10 @@ class _DeviceReader:
             raise MeterError("its counter stands still", "Enable RAPL in the firmware, or accept the model.")
         return reading
 
-    def take(self) -> Reading | None:
-        outcome = (self.worker.take() or _no_answer()) if self.worker else attempt(self._read)
-        self.error = outcome if isinstance(outcome, Exception) else None
-        return None if isinstance(outcome, Exception) else outcome
+    def take(self) -> Reading | Exception:
+        if self.worker:
+            return self.worker.take() or _no_answer()
+        return attempt(self._read)
 
     def close(self) -> None:
         if self.worker:
@@ -61,23 +57,26 @@ class _DeviceReader:
 
 
 class _SourceReader:
-    """One source, and the devices found through it."""
+    """Searches one source for devices, and reports the health of both."""
 
-    def __init__(self, clock: Clock, source: MeterSource) -> None:
+    def __init__(self, clock: Clock, source: MeterSource, threads: bool) -> None:
         self._clock = clock
+        self._threads = threads
         self.source = source
-        self.readers: dict[str, _DeviceReader] = {}
-        self.finder = Worker(source.name, source.find) if source.slow_to_find else None
+        self.name = source.name
+        self.devices: dict[str, _DeviceReader] = {}
+        self.finder = Worker(source.name, source.find) if threads and source.slow_to_find else None
         self._error: Exception = _no_answer()
         self._searched_at = float("-inf")
-        self._pause = 0.5
+        self._backoff = Backoff(1, SEARCH_SECONDS_WHEN_UP)
+        self._pause = 0.0
 
     def search(self) -> None:
-        """Look again, soon after the start and then less and less often."""
+        """Looks for devices if that is due: often at first, and then less and less often."""
         now = self._clock.now().awake
-        up = self.readers and not any(reader.error for reader in self.readers.values())
+        up = self.devices and not any(reader.error for reader in self.devices.values())
         if now - self._searched_at >= min(self._pause, SEARCH_SECONDS_WHEN_UP if up else SEARCH_SECONDS):
-            self._searched_at, self._pause = now, min(self._pause * 2, SEARCH_SECONDS_WHEN_UP)
+            self._searched_at, self._pause = now, self._backoff.fail()
             if self.finder:
                 self.finder.start()
             else:
@@ -90,115 +89,143 @@ class _SourceReader:
             self._error = found
             return
         names = {counter.device.name for counter in found}
-        # A device that has gone keeps its reader, and so is reported as down.
-        for name in self.readers.keys() - names:
-            if isinstance(self.readers[name].counter, UnreadableGpu):
-                self.readers.pop(name).close()
+        # A device that has gone keeps its reader, so it is reported as down.
+        for name in self.devices.keys() - names:
+            if isinstance(self.devices[name].counter, UnreadableGpu):
+                self.devices.pop(name).close()
         for counter in found:
-            reader = self.readers.get(counter.device.name)
+            reader = self.devices.get(counter.device.name)
             if reader is None:
-                self.readers[counter.device.name] = _DeviceReader(self._clock, self.source, counter)
+                self.devices[counter.device.name] = _DeviceReader(self._clock, self.source, counter)
+            elif reader.counter is not counter and reader.error:
+                reader.counter, failed = counter, reader.counter
+                failed.close()
             elif reader.counter is not counter:
-                if reader.error:
-                    reader.counter, spare = counter, reader.counter
-                    spare.close()
-                else:
-                    counter.close()
+                counter.close()
 
     def health(self) -> Iterator[Health]:
-        name = self.source.name
-        wanted = {device: reader for device, reader in self.readers.items() if not reader.displaced_by}
+        wanted = {device: reader for device, reader in self.devices.items() if not reader.displaced_by}
         working = [device for device, reader in wanted.items() if not reader.error]
         if working:
-            yield Health(name, "up", ", ".join(working))
+            yield Health(self.name, "up", ", ".join(working))
         elif wanted:
-            yield self._failure(name, next(reader.error for reader in wanted.values() if reader.error))
-        elif self.readers:
-            other = next(iter(self.readers.values())).displaced_by
-            yield Health(name, "absent", f"not used, because `{other}` already covers it")
+            yield self._failure(self.name, next(reader.error for reader in wanted.values() if reader.error))
+        elif self.devices:
+            other = next(iter(self.devices.values())).displaced_by
+            yield Health(self.name, "absent", f"not used, because `{other}` already covers it")
         else:
-            yield self._failure(name, self._error)
+            yield self._failure(self.name, self._error)
         for device, reader in wanted.items():
-            reader.failed_alone |= bool(reader.error and working)
+            if reader.error and working:
+                reader.failed_alone = True  # From now on the device has a health series of its own.
             if reader.failed_alone:
-                source = f"{name}/{device}"
+                source = f"{self.name}/{device}"
                 yield self._failure(source, reader.error) if reader.error else Health(source, "up", device)
 
     def _failure(self, name: str, error: Exception) -> Health:
         fault = self.source.explain(error)
         return Health(name, "absent" if isinstance(fault, AbsentError) else "down", str(fault), fault.remedy)
 
+    def close(self, deadline: float) -> None:
+        workers = [self.finder, *(reader.worker for reader in self.devices.values())]
+        for reader in self.devices.values():
+            reader.close()
+        if self.finder:
+            self.finder.close()
+        if not self._threads:
+            self.source.close()
+        elif not any(worker and worker.busy for worker in workers):
+            # Unloading a library under a call in progress could crash, and unloading can itself hang.
+            closer = Worker(self.name, self.source.close)
+            closer.start()
+            closer.wait(deadline)
+            closer.close()
+
 
 class CombinedMeter:
-    def __init__(self, clock: Clock, sources: list[MeterSource]) -> None:
-        self._sources = [_SourceReader(clock, source) for source in sources]
-        self._catch_up: BmcLagCorrector | None = None
+    """Chooses and reads the meters, for the node, `run`, `Monitor` and `bench` alike.
+
+    The first two call `read` at each tick. The others may fork, so they pass `threads=False` and read the
+    `working_counters` themselves.
+    """
+
+    def __init__(self, clock: Clock, sources: list[MeterSource], threads: bool = True) -> None:
+        self._sources = [_SourceReader(clock, source, threads) for source in sources]
         self._has_read = False
-        for watch in self._sources:
-            watch.search()
+        for source in self._sources:
+            source.search()
         self.settle(READ_TIMEOUT_SECONDS)
 
-    def _devices(self) -> Iterator[tuple[str, _DeviceReader]]:
-        return ((watch.source.name, reader) for watch in self._sources for reader in watch.readers.values())
+    def _devices(self) -> list[_DeviceReader]:
+        return [device for source in self._sources for device in source.devices.values()]
 
     def read(self) -> list[Reading]:
         self._has_read = True
-        for watch in self._sources:
-            watch.search()
+        for source in self._sources:
+            source.search()
         deadline = time.monotonic() + READ_TIMEOUT_SECONDS
-        # A call that is stuck since an earlier tick is not waited for again.
-        for worker in [
-            reader.worker for _, reader in self._devices() if reader.worker and reader.worker.start()
-        ]:
+        # A call that is stuck since an earlier tick does not start, and so is not waited for again.
+        started = [device.worker for device in self._devices() if device.worker and device.worker.start()]
+        for worker in started:
             worker.wait(deadline)
+        return list(self._choose(_DeviceReader.take).values())
 
-        readings = []
-        counted_by: dict[str, str] = {}
-        for source, reader in self._devices():
-            counter = reader.counter
-            reader.displaced_by = counted_by_other(counted_by, counter, source)
-            if not reader.displaced_by and (reading := reader.take()):
-                counted_by.update(dict.fromkeys(counter.covers, source))
-                readings.append(reading)
-        return self._without_lag(readings)
+    def gpus(self) -> list[EnergyCounter]:
+        """Returns the GPUs in the driver's order, including any that cannot be read."""
+        return [device.counter for device in self._devices() if device.counter.device.component == "gpu"]
 
-    def _without_lag(self, readings: list[Reading]) -> list[Reading]:
-        parts = [reading for reading in readings if not reading.device.whole_server]
-        platform = next((reading for reading in readings if reading.device.whole_server), None)
-        if not platform:
-            return readings
-        if not self._catch_up or self._catch_up.origin != platform.origin:
-            self._catch_up = BmcLagCorrector(platform, parts)
-        return [*parts, self._catch_up.apply(platform, parts)]
+    def working_counters(self, skip: Container[EnergyCounter] = ()) -> list[EnergyCounter]:
+        """Chooses as `read` does, for a caller that will read the counters itself."""
+        return list(self._choose(lambda device: attempt(device.counter.read_uj), skip))
+
+    def _choose(
+        self, read: Callable[[_DeviceReader], T | Exception], skip: Container[EnergyCounter] = ()
+    ) -> dict[EnergyCounter, T]:
+        """Reads each device unless an earlier source that works covers the same thing."""
+        chosen = {}
+        covered_by: dict[str, str] = {}
+        for source in self._sources:
+            for device in source.devices.values():
+                counter = device.counter
+                others = (covered_by[part] for part in counter.covers if part in covered_by)
+                device.displaced_by = next((other for other in others if other != source.name), "")
+                if device.displaced_by or counter in skip:
+                    continue
+                outcome = read(device)
+                if isinstance(outcome, Exception):
+                    device.error = outcome
+                else:
+                    device.error, chosen[counter] = None, outcome
+                    covered_by.update(dict.fromkeys(counter.covers, source.name))
+        return chosen
+
+    def faults(self) -> dict[str, str]:
+        """Returns a failure and its remedy, as a message, for each source that has one."""
+        return {
+            source.name: f"{health.detail}. {health.remedy}"
+            for source in self._sources
+            for health in source.health()
+            if health.state == "down"
+        }
 
     def health(self) -> list[Health]:
         if not self._has_read:
             self.read()
-        return [health for watch in self._sources for health in watch.health()]
+        return [health for source in self._sources for health in source.health()]
 
     def rejected(self) -> dict[str, int]:
-        sources = (watch.source for watch in self._sources)
+        sources = (reader.source for reader in self._sources)
         return {source.name: source.rejected for source in sources if source.rejected is not None}
 
     def settle(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        for watch in self._sources:
-            if watch.finder:
-                watch.finder.wait(deadline)
-        for _, reader in self._devices():
-            reader.counter.settle(deadline)
+        for source in self._sources:
+            if source.finder:
+                source.finder.wait(deadline)
+        for device in self._devices():
+            device.counter.settle(deadline)
 
     def close(self) -> None:
         deadline = time.monotonic() + READ_TIMEOUT_SECONDS
-        for watch in self._sources:
-            workers = [watch.finder, *(reader.worker for reader in watch.readers.values())]
-            for reader in watch.readers.values():
-                reader.close()
-            if watch.finder:
-                watch.finder.close()
-            # Unloading a library under a call in progress could crash, and unloading can itself hang.
-            if not any(worker and worker.busy for worker in workers):
-                closer = Worker(watch.source.name, watch.source.close)
-                closer.start()
-                closer.wait(deadline)
-                closer.close()
+        for source in self._sources:
+            source.close(deadline)

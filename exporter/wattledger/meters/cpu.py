@@ -6,7 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from wattledger.host import Host
-from wattledger.meters.base import attribute
+from wattledger.meters.sysfs import attribute
 
 TDP_TABLE = Path(__file__).with_name("cpu_tdp.csv")
 _FILLER = re.compile(
@@ -16,7 +16,7 @@ _HYPERVISORS = re.compile(r"QEMU|KVM|VMware|Virtual|Google Compute Engine|Amazon
 
 
 def cpu_facts(host: Host) -> dict[str, str]:
-    """The first CPU's lines in /proc/cpuinfo, if it can be read. The kernel is slow to list them all."""
+    """Returns the first CPU's fields in /proc/cpuinfo, if any. The kernel is slow to list them all."""
     with suppress(OSError), open(host.procfs / "cpuinfo", errors="replace") as lines:
         fields = (line.partition(":") for line in takewhile(str.strip, lines))
         return {key.strip(): value.strip() for key, _, value in fields}
@@ -27,14 +27,13 @@ def is_virtual(host: Host, facts: dict[str, str]) -> bool:
     if "flags" in facts:
         return "hypervisor" in facts["flags"].split()
     # Arm has no such flag, so go by what the firmware calls the machine.
-    machine = " ".join(
-        attribute(host.sysfs / "class/dmi/id" / name) for name in ("sys_vendor", "product_name")
-    )
+    dmi = host.sysfs / "class/dmi/id"
+    machine = f"{attribute(dmi / 'sys_vendor')} {attribute(dmi / 'product_name')}"
     return bool(_HYPERVISORS.search(machine)) and ".metal" not in machine
 
 
 def sockets(host: Host) -> list[frozenset[int]]:
-    """The logical CPUs of each socket. Where the topology is hidden, all are taken to be in one."""
+    """Returns the logical CPUs of each socket. Where the topology is hidden, all are taken to be in one."""
     found: dict[int, set[int]] = {}
     for cpu in host.cpu_busy_us():
         found.setdefault(topology(host, cpu, "physical_package_id"), set()).add(cpu)
@@ -54,7 +53,7 @@ def covering_all(host: Host) -> frozenset[str]:
 
 
 def tdp_key(name: str) -> str:
-    """The same for `Intel(R) Xeon(R) Gold 6148 CPU @ 2.40GHz` and `Intel Xeon Gold 6148`."""
+    """Normalises a name, so `Intel(R) Xeon(R) Gold 6148 CPU @ 2.40GHz` matches `Intel Xeon Gold 6148`."""
     return re.sub(r"[^a-z0-9+]", "", _FILLER.sub(" ", f"{name.lower()} "))
 
 
@@ -65,5 +64,5 @@ def listed_tdp_watts(name: str) -> float | None:
 
 
 def guessed_tdp_watts(threads: int) -> float:
-    """TDP grows about as the square root of a socket's threads: 8 give 70 W, 64 give 200 W."""
+    """Guesses a socket's TDP from the square root of its threads: 8 give 70 W, and 64 give 200 W."""
     return float(round(25 * threads**0.5))

@@ -28,7 +28,7 @@ def _busy_us(host: Host) -> dict[int, int]:
 
 
 class _VmModel(EnergyCounter):
-    """A function of the kernel's counters since boot, so it also covers the time that nobody was reading."""
+    """Models a VM from the kernel's counters since boot, so it also covers time when we were not running."""
 
     def __init__(self, host: Host, facts: dict[str, str]) -> None:
         numbers = (facts.get(key, "") for key in ("cpu family", "model", "stepping"))
@@ -46,9 +46,8 @@ class _VmModel(EnergyCounter):
             f"{vcpus} vCPUs at {power.idle_watts} to {power.full_watts} W each "
             f"({generation} CPU{f', with the figures of {lender}' if lender else ''})"
         )
-        device = Device(
-            "cpu", "vm", "modelled", description, 10 * power.watts(vcpus, 1), power.watts(vcpus, 0)
-        )
+        idle_watts, full_watts = power.watts(vcpus, 0), power.watts(vcpus, 1)
+        device = Device("cpu", "vm", "modelled", description, 10 * full_watts, idle_watts)
         origin = f"{host.boot_id}/{vcpus}x{power.idle_watts}-{power.full_watts}"
         super().__init__(device, origin, cpu.covering_all(host) | REST_OF_SERVER)
 
@@ -62,11 +61,9 @@ class _VmModel(EnergyCounter):
 
 class _SocketModel(EnergyCounter):
     def __init__(self, host: Host, number: int, cpus: frozenset[int], tdp_watts: float, basis: str) -> None:
-        description = f"CPU socket {number} without its memory, modelled from utilisation and {basis}"
+        what = f"CPU socket {number} without its memory, modelled from utilisation and {basis}"
         idle_watts = package_watts(tdp_watts, 0)
-        device = Device(
-            "cpu", f"package-{number}", "modelled", description, 10 * tdp_watts, idle_watts, 0, cpus
-        )
+        device = Device("cpu", f"package-{number}", "modelled", what, 10 * tdp_watts, idle_watts, cpus=cpus)
         super().__init__(device, new_origin(), cpu.covering(number))
         self._host = host
         self._tdp_watts = tdp_watts
@@ -95,7 +92,7 @@ class CpuModel(MeterSource):
 
     def find(self) -> list[EnergyCounter]:
         if self._counters is None:
-            _busy_us(self.host)  # or we would find no socket, and never look again
+            _busy_us(self.host)  # Raise now, or an empty list of sockets would be kept for good.
             if not (facts := cpu.cpu_facts(self.host)):
                 raise OSError(f"{self.host.procfs}/cpuinfo describes no CPU")
             if cpu.is_virtual(self.host, facts):

@@ -7,16 +7,15 @@ from wattledger.meters import cpu
 from wattledger.meters.base import (
     AbsentError,
     EnergyCounter,
-    Integral,
+    IntegratingCounter,
     MeterError,
     MeterSource,
     UnreadableGpu,
-    attribute,
-    gpu_watts,
-    new_origin,
+    gpu_device,
 )
 from wattledger.meters.nvml_use import UseReader, optional
-from wattledger.records import Device, GpuUse
+from wattledger.meters.sysfs import attribute
+from wattledger.records import GpuUse, Method
 
 _LOAD_DRIVER = "Load NVIDIA's driver (`sudo modprobe nvidia`) until `nvidia-smi` works."
 _RESET = "Look for Xid errors in `dmesg`, then run `nvidia-smi --gpu-reset` or reboot."
@@ -34,7 +33,7 @@ _REMEDIES = {
 }
 
 
-class NvidiaGpu(EnergyCounter):
+class NvidiaGpu(IntegratingCounter):
     def __init__(self, nvml: Any, host: Host, index: int) -> None:
         self.nvml = nvml
         self.index = index
@@ -43,32 +42,29 @@ class NvidiaGpu(EnergyCounter):
         self._read_mj = nvml.nvmlDeviceGetTotalEnergyConsumption
         try:
             self._read_mj(handle)
-            self._integral = None
+            self._has_counter = True
         except (nvml.NVMLError_NotSupported, nvml.NVMLError_FunctionNotFound):
-            self._integral = Integral(host.clock, self, self.read_watts)
+            self._has_counter = False
         uuid = nvml.nvmlDeviceGetUUID(handle)
         minor = optional(nvml.nvmlDeviceGetMinorNumber, handle)
         limit_mw = optional(nvml.nvmlDeviceGetPowerManagementLimit, handle) or 0
         is_module = "GH200" in self.model
         what = "the whole module, with its Grace CPU and memory" if is_module else "the card with its memory"
-        how = "integrated from NVML's power readings" if self._integral else "from NVML's energy counter"
-        device = Device(
-            "gpu",
-            uuid,
-            "integrated" if self._integral else "counter",
-            f"{self.model} (GPU {index}): {what}, {how}",
-            *gpu_watts(limit_mw / 1000),
-            aliases=frozenset(
-                {uuid, f"nvidia-index:{index}", *([] if minor is None else [f"nvidia{minor}"])}
-            ),
-        )
-        origin = new_origin() if self._integral else host.boot_id
-        super().__init__(device, origin, cpu.covering_all(host) if is_module else frozenset())
+        how = "from NVML's energy counter" if self._has_counter else "integrated from NVML's power readings"
+        method: Method = "counter" if self._has_counter else "integrated"
+        aliases = {uuid, f"nvidia-index:{index}"}
+        if minor is not None:
+            aliases.add(f"nvidia{minor}")
+        description = f"{self.model} (GPU {index}): {what}, {how}"
+        device = gpu_device(uuid, method, description, limit_mw / 1000, aliases)
+        super().__init__(host.clock, device, cpu.covering_all(host) if is_module else frozenset())
+        if self._has_counter:
+            self.origin = host.boot_id
         self._use = UseReader(nvml, host, handle, minor)
 
     def read_uj(self) -> int:
-        if self._integral:
-            return self._integral.read_uj()
+        if not self._has_counter:
+            return super().read_uj()
         energy_mj: int = self._read_mj(self.handle)
         return energy_mj * 1000
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from wattledger.host import Host
-from wattledger.meters.base import attribute
+from wattledger.meters.sysfs import attribute
 from wattledger.records import GpuSlice, GpuUse
 
 # Some drivers fill their lists with rubbish, such as PID 0 or 4294967295.
@@ -13,7 +13,7 @@ _MPS_SERVER = "nvidia-cuda-mps"
 
 
 def optional(call: Callable[..., Any], *arguments: Any) -> Any:
-    """The answer to a call that some cards, drivers or users are refused; otherwise None."""
+    """Makes an NVML call that some cards, drivers or users are refused, and returns None if it is."""
     try:
         return call(*arguments)
     except Exception as error:
@@ -44,7 +44,7 @@ class UseReader:
         return GpuUse(percent / 100 if percent is not None and percent <= 100 else None, weights, tuple(pids))
 
     def _processes(self, kind: str, handle: Any) -> list[int]:
-        # By version, since the unversioned call fails on drivers before R510.
+        # Name the version, since the unversioned call fails on drivers before R510.
         for version in (3, 2):
             call = getattr(self._nvml, f"nvmlDeviceGet{kind}RunningProcesses_v{version}", None)
             if call and (processes := optional(call, handle)) is not None:
@@ -70,7 +70,7 @@ class UseReader:
     def _without_mps_server(
         self, pids: list[int], clients: list[int], weights: dict[int, float]
     ) -> list[int]:
-        """The driver books its clients' work to the MPS server. Hand that on to them, in equal parts."""
+        """Replaces the MPS server by its clients. The driver credits it with their work, which they share."""
         servers = {
             pid
             for pid in set(pids).difference(clients)
@@ -82,7 +82,7 @@ class UseReader:
         return sorted({*pids, *clients} - servers)
 
     def _slices(self) -> Iterator[GpuSlice]:
-        """Listed afresh each time, because handles go stale when a card is sliced anew."""
+        """Lists the MIG slices afresh, because their handles go stale when a card is sliced anew."""
         nvml = self._nvml
         # The most instances that a card can hold is also its number of compute slices.
         most = optional(nvml.nvmlDeviceGetMaxMigDeviceCount, self._handle) or 0

@@ -7,10 +7,8 @@ from wattledger.records import UJ_PER_JOULE, Device
 
 class _ConstantDraw(EnergyCounter):
     def __init__(self, host: Host, watts: float) -> None:
-        description = (
-            f"The rest of the server (fans, power supplies, disks, network): {watts:g} W, as configured"
-        )
-        device = Device("other", "overhead", "modelled", description, 10 * watts, watts)
+        what = f"The rest of the server (fans, power supplies, disks, network): {watts:g} W, as configured"
+        device = Device("other", "overhead", "modelled", what, 10 * watts, watts)
         super().__init__(device, f"{host.boot_id}/{watts}", REST_OF_SERVER)
         self._clock = host.clock
 

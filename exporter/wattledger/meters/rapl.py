@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from wattledger.host import Host
 from wattledger.meters import cpu
-from wattledger.meters.base import AbsentError, EnergyCounter, MeterError, MeterSource, NumberFile, attribute
+from wattledger.meters.base import AbsentError, EnergyCounter, MeterError, MeterSource
+from wattledger.meters.sysfs import NumberFile, attribute
 from wattledger.records import Device
 
 # `core` and `uncore` are inside the package, and `psys` overlaps it, so only these are counted.
@@ -22,9 +23,8 @@ IDLE_DRAM_WATTS_PER_THREAD = 0.1
 class _RaplZone(EnergyCounter):
     def __init__(self, host: Host, zone: Path, device: Device, covers: frozenset[str]) -> None:
         range_uj = int(attribute(zone / "max_energy_range_uj") or 0)
-        device = replace(
-            device, range_uj=range_uj, description=f"{device.description}, from its RAPL counter"
-        )
+        description = f"{device.description}, from its RAPL counter"
+        device = replace(device, range_uj=range_uj, description=description)
         super().__init__(device, host.boot_id, covers)
         self._file = NumberFile(zone / "energy_uj")
         self.read_uj = self._file.read  # type: ignore[method-assign]  # one call fewer in a Monitor window
@@ -83,16 +83,14 @@ class Rapl(MeterSource):
             what = f"CPU socket {place}: cores, caches and any integrated graphics"
             idle_watts = IDLE_PART_OF_TDP * self._tdp_watts(zone, threads, share)
             device = Device("cpu", f"package-{place}", "counter", what, MAX_PACKAGE_WATTS, idle_watts)
-            yield _RaplZone(
-                self.host, zone, replace(device, cpus=cpus, socket_share=share), cpu.covering(socket)
-            )
+            device = replace(device, cpus=cpus, socket_share=share)
+            yield _RaplZone(self.host, zone, device, cpu.covering(socket))
             for child in zones:
                 if names[child] == "dram" and child.name.startswith(f"{zone.name}:"):
                     what, idle_watts = f"The memory of socket {place}", IDLE_DRAM_WATTS_PER_THREAD * threads
                     device = Device("dram", f"dram-{place}", "counter", what, MAX_DRAM_WATTS, idle_watts)
-                    yield _RaplZone(
-                        self.host, child, replace(device, cpus=cpus, socket_share=share), frozenset()
-                    )
+                    device = replace(device, cpus=cpus, socket_share=share)
+                    yield _RaplZone(self.host, child, device, frozenset())
 
     def _tdp_watts(self, zone: Path, threads: int, share: float) -> float:
         return (

@@ -13,11 +13,10 @@ class Redfish(MeterSource):
     def find(self) -> list[EnergyCounter]:
         settings = self.config.redfish
         if not settings:
-            raise AbsentError(
-                "no BMC is configured", "On bare metal, set meters.redfish to count the whole server."
-            )
+            remedy = "On bare metal, set meters.redfish to count the whole server."
+            raise AbsentError("no BMC is configured", remedy)
         if not self._meter:
-            from wattledger.meters.bmc import Bmc  # TLS costs memory that most nodes need not spend
+            from wattledger.meters.bmc import Bmc  # imported late, since urllib3 and TLS cost memory
 
             bmc = Bmc(settings, self.host.clock)
             self._meter = ServerMeter(self, "the BMC's power reading", bmc.watts, settings.interval)

@@ -1,36 +1,35 @@
-"""What the platform meters share: slow power readings of the whole server, turned into a counter."""
+"""Turns slow power readings of the whole server into a counter, for the platform meters."""
 
 import math
 import threading
 from collections.abc import Callable
 
-from wattledger.meters.base import REST_OF_SERVER, EnergyCounter, MeterError, MeterSource, new_origin
+from wattledger.meters.base import (
+    REST_OF_SERVER,
+    EnergyCounter,
+    MeterError,
+    MeterSource,
+    PowerIntegral,
+    new_origin,
+)
 from wattledger.meters.worker import Worker, attempt
 from wattledger.records import UJ_PER_JOULE, Device
 
 STALE_SECONDS = 60
 # No server runs on less; firmware says 0 or 1 for "unknown".
 MIN_WATTS = 2
-DEFAULT_IDLE_WATTS = 100
+IDLE_WATTS = 100
 
 
 class ServerMeter(EnergyCounter):
-    """Asks in the background and holds the last good power meanwhile, so a read never waits."""
+    """Polls in the background and assumes the last good power meanwhile, so a read never waits."""
 
     def __init__(
         self, source: MeterSource, how: str, read_watts: Callable[[], float | None], every: float
     ) -> None:
-        description = f"The rest of the server (fans, power supplies, disks, network): {how}, less all else"
-        max_watts = source.config.max_server_watts
-        device = Device(
-            "other",
-            "platform",
-            "integrated",
-            description,
-            2 * max_watts,
-            DEFAULT_IDLE_WATTS,
-            whole_server=True,
-        )
+        what = f"The rest of the server (fans, power supplies, disks, network): {how}, less all else"
+        ceiling = 2 * source.config.max_server_watts
+        device = Device("other", "platform", "integrated", what, ceiling, IDLE_WATTS, whole_server=True)
         super().__init__(device, new_origin(), REST_OF_SERVER)
         self._source = source
         self._clock = source.host.clock
@@ -38,8 +37,9 @@ class ServerMeter(EnergyCounter):
         self._every = every
         self._lock = threading.Lock()
         self._error: Exception = MeterError("it has not answered yet", source.remedy)
-        self._asked_at = self._held_at = -math.inf
-        self._held_watts = self._joules = self._published = 0.0
+        self._asked_at = -math.inf
+        self._integral = PowerIntegral()
+        self._published_joules = 0.0
         self._worker = Worker(source.name, self._sample)
         self._closed = threading.Event()
         self._ask_if_due()
@@ -71,23 +71,23 @@ class ServerMeter(EnergyCounter):
     def _accept(self, watts: float) -> None:
         now = self._clock.now().awake
         if self._is_stale(now):
-            self._joules, self.origin = self._published, new_origin()
-        else:
-            self._joules += (now - self._held_at) * (watts + self._held_watts) / 2
-        self._held_at, self._held_watts = now, watts
+            self._integral, self.origin = PowerIntegral(self._published_joules), new_origin()
+        self._integral.add(now, watts)
         self._error = MeterError("it has stopped answering", self._source.remedy)
 
     def _is_stale(self, now: float) -> bool:
-        return now - self._held_at > STALE_SECONDS + self._every
+        return now - self._integral.sampled_at > STALE_SECONDS + self._every
 
     def read_uj(self) -> int:
         with self._lock:
             now = self._clock.now().awake
             if self._is_stale(now):
                 raise self._error.with_traceback(None)
-            # The time since the last sample is a guess, which the next one mends. A counter must not fall.
-            self._published = max(self._published, self._joules + self._held_watts * (now - self._held_at))
-            return round(self._published * UJ_PER_JOULE)
+            # Extrapolate from the last sample. If the next shows that this was too much, the counter pauses.
+            integral = self._integral
+            joules = integral.joules + integral.last_watts * (now - integral.sampled_at)
+            self._published_joules = max(self._published_joules, joules)
+            return round(self._published_joules * UJ_PER_JOULE)
 
     def settle(self, deadline: float) -> None:
         self._ask_if_due()

@@ -1,7 +1,5 @@
-"""Every source, best first: where two cover the same thing, the earlier one that works is used."""
+"""Lists every source, best first. Where two cover the same thing, the earlier one that works is used."""
 
-from wattledger.config.meters import MetersConfig
-from wattledger.host import Host
 from wattledger.meters.acpi import Acpi, Grace
 from wattledger.meters.amdgpu import Amdgpu
 from wattledger.meters.base import MeterSource
@@ -13,7 +11,3 @@ from wattledger.meters.redfish import Redfish
 
 COMPONENTS: tuple[type[MeterSource], ...] = (Nvml, Amdgpu, Rapl, Grace, CpuModel)
 PLATFORM: tuple[type[MeterSource], ...] = (Redfish, Acpi, Overhead)
-
-
-def all_sources(host: Host, config: MetersConfig) -> list[MeterSource]:
-    return [source(host, config) for source in COMPONENTS + PLATFORM]

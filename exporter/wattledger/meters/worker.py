@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Worker(Generic[T]):
-    """A stuck thread cannot be cancelled, so it is a daemon, and no other takes its place."""
+    """Makes a call in a daemon thread. If the call hangs, no second thread is started."""
 
     def __init__(self, name: str, call: Callable[[], T]) -> None:
         self._call = call
@@ -25,7 +25,7 @@ class Worker(Generic[T]):
         return self._busy.locked()
 
     def start(self) -> bool:
-        """Make the call, unless the last one is still under way."""
+        """Starts the call, unless the last one is still under way."""
         if not self._busy.acquire(blocking=False):
             return False
         if self._thread.ident is None:
@@ -38,7 +38,7 @@ class Worker(Generic[T]):
             self._busy.release()
 
     def take(self) -> T | Exception | None:
-        """The newest outcome since the last `take`."""
+        """Returns the newest result or exception since the last `take`."""
         return self._outcome.pop() if self._outcome else None
 
     def close(self) -> None:
@@ -54,4 +54,6 @@ def attempt(call: Callable[[], T]) -> T | Exception:
     try:
         return call()
     except Exception as error:  # Whatever a driver does, it is that source's failure alone.
+        # The error is kept, and its frames would keep the caller alive, such as a dropped `Monitor`.
+        error.__traceback__ = error.__context__ = None
         return error

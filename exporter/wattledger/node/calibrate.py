@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from wattledger import units
-from wattledger.accounting.checkpoints import Checkpoints
+from wattledger.accounting.deltas import Checkpoints
 from wattledger.accounting.idle import Baselines, is_quiet, read_calibration, write_calibration
 from wattledger.config import Config
 from wattledger.errors import UserError
@@ -27,20 +27,21 @@ class _QuietEnergy(Struct):
 
 
 def _quiet_watts(meter: Meter, host: Host, seconds: float) -> dict[Device, float | None]:
-    """Mean power over the steps in which a device was quiet; None if it was busy for most of them."""
+    """Returns each device's mean power while it was quiet, or None if it was busy most of the time."""
     steps = max(1, round(seconds / _STEP_SECONDS))
     quiet: dict[Device, _QuietEnergy] = defaultdict(_QuietEnergy)
     checkpoints, total_us = Checkpoints(), host.cpu_busy_us()
     checkpoints.advance(meter.read())
     for _ in range(steps):
         time.sleep(seconds / steps)
-        readings, before_us, total_us = meter.read(), total_us, host.cpu_busy_us()
+        intervals = checkpoints.advance(meter.read())
+        before_us, total_us = total_us, host.cpu_busy_us()
         busy_us = busy_between(before_us, total_us)
-        for reading, delta in zip(readings, checkpoints.advance(readings), strict=True):
-            total = quiet[reading.device]
-            if not delta.gap and is_quiet(reading.device, reading.use, busy_us, delta.seconds):
-                total.energy_uj += delta.energy_uj
-                total.seconds += delta.seconds
+        for interval in intervals:
+            total = quiet[interval.device]
+            if not interval.gap and is_quiet(interval.device, interval.use, busy_us, interval.seconds):
+                total.energy_uj += interval.energy_uj
+                total.seconds += interval.seconds
     return {
         device: total.energy_uj / UJ_PER_JOULE / total.seconds if total.seconds >= seconds / 2 else None
         for device, total in quiet.items()
@@ -51,7 +52,7 @@ def _quiet_watts(meter: Meter, host: Host, seconds: float) -> dict[Device, float
 def _verdict(watts: float | None, configured: bool) -> str:
     if not watts:
         return f"{'busy' if watts is None else 'its counter stands still'}, so not calibrated"
-    return units.watts(watts) + ", but the config's `idle` comes first" * configured
+    return units.watts(watts) + (", but the config's `idle` comes first" if configured else "")
 
 
 def calibrate(

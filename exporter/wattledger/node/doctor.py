@@ -25,7 +25,7 @@ class Finding(Struct, frozen=True):
 
 
 def examine(config: Config, host: Host, node_name: str, state_dir: Path) -> dict[str, list[Finding]]:
-    """Findings by heading. It changes nothing, so it may run beside an exporter."""
+    """Returns the findings by heading. It changes nothing, so it may run beside an exporter."""
     grid = site_factor(config)
     with closing(open_meters(host, config.meters)) as meter:
         meter.settle(SETTLE_SECONDS)
@@ -35,8 +35,10 @@ def examine(config: Config, host: Host, node_name: str, state_dir: Path) -> dict
         tracker.sample()
         tracker.settle(SETTLE_SECONDS)
         schedulers = tracker.health()
-    guessed = grid.origin == "guess"
-    remedy = "Set `grid: {zone: DE}` or `grid: {cloud_region: gcp/europe-west1}` in the config file."
+    carbon = Finding("ok", "grid", describe_factor(grid))
+    if grid.origin == "guess":
+        remedy = "Set `grid: {zone: DE}` or `grid: {cloud_region: gcp/europe-west1}` in the config file."
+        carbon = Finding("guessed", "grid", carbon.detail, remedy)
     return {
         "Energy": list(_energy(devices)),
         # A VM has none of a server's meters, and needs no advice on getting them.
@@ -44,22 +46,20 @@ def examine(config: Config, host: Host, node_name: str, state_dir: Path) -> dict
             _from_health(h) for h in meters if h.state != "absent" or h.source == "nvml" or not is_vm(devices)
         ],
         "Jobs": list(map(_from_health, schedulers)),
-        "Carbon": [Finding("guessed" if guessed else "ok", "grid", describe_factor(grid), remedy * guessed)],
+        "Carbon": [carbon],
         "State": [_state(state_dir)],
     }
 
 
 def _from_health(health: Health) -> Finding:
-    return Finding(
-        "ok" if health.state == "up" else health.state, health.source, health.detail, health.remedy
-    )
+    state = "ok" if health.state == "up" else health.state
+    return Finding(state, health.source, health.detail, health.remedy)
 
 
 def _energy(devices: Sequence[Device]) -> Iterator[Finding]:
     for device in devices:
-        yield Finding(
-            "modelled" if device.method == "modelled" else "measured", device.name, device.description
-        )
+        state = "modelled" if device.method == "modelled" else "measured"
+        yield Finding(state, device.name, device.description)
     covers, leaves_out = coverage(devices)
     yield Finding("covered", "", covers)
     if leaves_out:

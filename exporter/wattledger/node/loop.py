@@ -1,4 +1,4 @@
-"""One tick: from the meters and the jobs to stored books."""
+"""Runs one tick of a node: reads the meters and the jobs, attributes the energy, and stores it."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -7,32 +7,22 @@ from typing import Protocol
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from wattledger.accounting.attribution import DeviceInterval, Unwatched, attribute
-from wattledger.accounting.checkpoints import Checkpoint, Checkpoints
+from wattledger.accounting.attribution import attribute
+from wattledger.accounting.deltas import Checkpoint, Checkpoints, DeviceInterval
 from wattledger.accounting.energy_store import EnergyStore
 from wattledger.accounting.idle import Baselines, is_quiet, read_calibration
-from wattledger.accounting.platform import PlatformRemainder
+from wattledger.accounting.platform import BmcLagCorrector, PlatformRemainder
 from wattledger.accounting.weights import IDLE, SYSTEM
 from wattledger.config import Config
 from wattledger.errors import UserError
 from wattledger.grid import site_factor
 from wattledger.host import Host, busy_between
 from wattledger.meters import Meter
-from wattledger.meters.base import gpu_limit_watts
 from wattledger.node.reservations import Reservations
 from wattledger.node.view import DeviceView, View
-from wattledger.records import (
-    DeviceKey,
-    EmissionFactor,
-    GpuUse,
-    Health,
-    Instant,
-    JobName,
-    JobUse,
-    Place,
-    Reading,
-)
+from wattledger.records import DeviceKey, EmissionFactor, Health, Instant, JobName, JobUse, Place
 
 # The two clocks are read one after the other, so they always differ a little.
 _LEAST_CLOCK_STEP_SECONDS = 0.5
@@ -48,7 +38,7 @@ class Tracker(Protocol):
 
 
 class _BootState(Struct):
-    """How far each counter had been read. All of them start again with the machine."""
+    """The last reading of each counter. It is valid only until the machine reboots."""
 
     boot_id: str
     at: Instant
@@ -61,7 +51,7 @@ class _BootState(Struct):
 
 
 class _NodeState(Struct):
-    """Stored in the same transaction as the books, so that after a crash no joule is missed or read twice."""
+    """What is committed with the energy, so that a crash neither loses a joule nor repeats one."""
 
     boot: _BootState
     learned_watts: dict[str, list[float]] = {}
@@ -85,29 +75,29 @@ class Node:
         self._store = EnergyStore(state_dir / "node.db", _machine(name, host), config.max_jobs, host.clock)
 
         fresh = _BootState(host.boot_id, host.clock.now(), host.cpu_busy_us())
-        marks = _NodeState(fresh)
+        state = _NodeState(fresh)
         if self._store.checkpoints:
-            with suppress(msgspec.DecodeError):  # without marks, we only take new baselines
-                marks = msgspec.json.decode(self._store.checkpoints, type=_NodeState)
-        if marks.boot.boot_id != host.boot_id:
+            with suppress(msgspec.DecodeError):  # Without checkpoints, counting starts from now.
+                state = msgspec.json.decode(self._store.checkpoints, type=_NodeState)
+        if state.boot.boot_id != host.boot_id:
             self._store.add_gap("reboot", fresh.at.awake)
-            marks.boot = fresh
-        self._boot = marks.boot
-        self._checkpoints = Checkpoints(marks.boot.meters)
-        self._factors = marks.factors | {self._factor.grid_zone: self._factor}
-        self._baselines = Baselines(config.idle, learned=marks.learned_watts)
-        self._remainder = PlatformRemainder(marks.boot.platform_debt_uj)
+            state.boot = fresh
+        self._boot = state.boot
+        self._checkpoints = Checkpoints(state.boot.meters)
+        self._factors = state.factors | {self._factor.grid_zone: self._factor}
+        self._baselines = Baselines(config.idle, learned=state.learned_watts)
+        self._lag = BmcLagCorrector()
+        self._remainder = PlatformRemainder(state.boot.platform_debt_uj)
         self._reservations = Reservations()
         self._rejected = 0
-        self._watching = False
-        self._last_uses: dict[str, GpuUse] = {}
-        # New epochs at each boot, since a disk may have been restored from a snapshot in between.
+        self._has_ticked = False
+        # `_idle` and `_system` get new epochs at each boot, since the disk may have been restored.
         self._own = {
             share: (f"{share}/{host.boot_id}", JobName("node", f"{name}/{share}", share))
             for share in (IDLE, SYSTEM)
         }
         self.meter = open_meter()
-        self.tracker = open_tracker(marks.boot.jobs)
+        self.tracker = open_tracker(state.boot.jobs)
 
     def tick(self, scraped_seconds: float = 0.0, last: bool = False) -> View:
         calibration = self._recalibrate()
@@ -118,33 +108,34 @@ class Node:
         boot_time = self._follow_wall_clock()
         busy_us = busy_between(self._boot.busy_us, busy_total_us)
 
-        uses = {reading.device.name: reading.use for reading in readings if reading.use}
-        recent = (*uses.values(), *self._last_uses.values())
-        owners = self.tracker.owners({pid for use in recent for pid in use.all_pids()})
-        intervals = self._remainder.net(self._intervals(readings, busy_us, seconds, jobs, owners))
-        self._last_uses = uses
+        intervals = self._checkpoints.advance(readings)
+        for reason, gap_seconds in self._checkpoints.gap_seconds.items():
+            self._store.add_gap(reason, gap_seconds)
+        self._rejected += sum(interval.gap == "jump" for interval in intervals)
+        owners = self.tracker.owners({pid for interval in intervals for pid in interval.gpu_pids()})
+        intervals = self._with_job_ages(intervals, seconds, jobs, owners)
+        intervals = [self._with_baseline(interval, busy_us, seconds) for interval in intervals]
+        intervals = self._remainder.net(self._lag.correct(intervals))
         allocation = attribute(intervals, jobs, owners, busy_us)
-        devices = [
-            DeviceView(s, allocation.idle_uj[s.device], self._baselines.of(s.device)) for s in intervals
-        ]
-        for view in devices:
-            device = view.interval.device
+        devices = []
+        for interval in intervals:
+            device, idle_uj = interval.device, allocation.idle_uj[interval.device]
             counter = DeviceKey(self.place.node, device.component, device.name, device.method)
-            self._store.add_device_energy(counter, view.interval.energy_uj, view.idle_uj)
+            self._store.add_device_energy(counter, interval.energy_uj, idle_uj)
+            devices.append(DeviceView(interval, idle_uj, self._baselines.of(device)))
         energy = self._add_job_energy(jobs, allocation.by_job, seconds, boot_time + now.uptime)
 
-        meter_marks = self._checkpoints.all()
         self._boot = _BootState(
             self._host.boot_id,
             now,
             busy_total_us,
-            meter_marks,
+            self._checkpoints.all(),
             self.tracker.marks(),
             self._remainder.debt_uj,
             boot_time,
         )
-        marks = _NodeState(self._boot, self._baselines.learned, self._factors)
-        snapshot = self._store.commit(energy, scraped_seconds, marks, last)
+        state = _NodeState(self._boot, self._baselines.learned, self._factors)
+        snapshot = self._store.commit(energy, scraped_seconds, state, last)
         cpus = self._cpu_health(bool(busy_total_us))
         zones = {line.place.grid_zone for line in snapshot.jobs} | {self.place.grid_zone}
         return View(
@@ -178,7 +169,7 @@ class Node:
 
     def _cpu_health(self, readable: bool) -> Health:
         if readable:
-            return Health("procfs", "absent")  # which keeps it off the page and out of the metrics
+            return Health("procfs", "absent")  # An absent source is left off the page and the metrics.
         detail = f"{self._host.procfs}/stat lists no CPU, so jobs are charged for work outside them too"
         return Health("procfs", "down", detail, "Check --path.procfs, and unset ProcSubset=pid.")
 
@@ -189,52 +180,38 @@ class Node:
             return Health("calibration", "down", str(error), "Run `wattledger calibrate` again.")
         return Health("calibration", "up" if self._baselines.calibrated else "absent")
 
-    def _intervals(
-        self,
-        readings: list[Reading],
-        busy_us: dict[int, int],
-        seconds: float,
-        jobs: list[JobUse],
-        owners: dict[int, str],
+    def _with_job_ages(
+        self, intervals: list[DeviceInterval], seconds: float, jobs: list[JobUse], owners: dict[int, str]
     ) -> list[DeviceInterval]:
-        intervals, ages = [], None
-        # Longer than this, a interval covers a restart or an outage, of which the present tells little.
-        watched_seconds, self._watching = 2 * seconds if self._watching else 0, True
-        for reading, delta in zip(readings, self._checkpoints.advance(readings), strict=True):
-            device = reading.device
-            self._rejected += delta.gap == "jump"
-            unwatched = None
-            if delta.seconds > watched_seconds:
-                if ages is None:
-                    holders = (job.key for job in jobs if job.gpus or job.reserved_cpus)
-                    ages = self.tracker.ages({*holders, *owners.values()})
-                unwatched = Unwatched(ages, gpu_limit_watts(device))
-            elif not delta.gap:
-                quiet = is_quiet(device, reading.use, busy_us, seconds)
-                self._baselines.observe(device, delta.energy_uj, delta.seconds, quiet)
-            # A platform meter that missed this time must not run up a debt to the parts that did not.
-            if not (device.whole_server and (delta.gap or not delta.seconds)):
-                idle_watts, last_use = self._baselines.of(device).watts, self._last_uses.get(device.name)
-                intervals.append(
-                    DeviceInterval(
-                        device, delta.energy_uj, delta.seconds, idle_watts, reading.use, unwatched, last_use
-                    )
-                )
-        for reason, gap_seconds in self._checkpoints.gap_seconds.items():
-            self._store.add_gap(reason, gap_seconds)
-        return intervals
+        """Adds the jobs' ages to any interval that spans a restart or an outage, and so may predate them."""
+        usual_seconds = 2 * seconds if self._has_ticked else 0
+        self._has_ticked = True
+        if all(interval.seconds <= usual_seconds for interval in intervals):
+            return intervals
+        holders = (job.key for job in jobs if job.gpus or job.reserved_cpus)
+        ages = self.tracker.ages({*holders, *owners.values()})
+        return [replace(one, job_ages=ages) if one.seconds > usual_seconds else one for one in intervals]
+
+    def _with_baseline(
+        self, interval: DeviceInterval, busy_us: dict[int, int], seconds: float
+    ) -> DeviceInterval:
+        """Learns the device's idle power from an ordinary interval, and adds the baseline to it."""
+        device = interval.device
+        if interval.job_ages is None and not interval.gap:
+            quiet = is_quiet(device, interval.use, busy_us, seconds)
+            self._baselines.observe(device, interval.energy_uj, interval.seconds, quiet)
+        return replace(interval, idle_watts=self._baselines.of(device).watts)
 
     def _add_job_energy(
         self, jobs: list[JobUse], by_job: dict[str, list[int]], seconds: float, now: float
     ) -> dict[str, list[int]]:
-        """Returns each live key's row."""
+        """Adds each job's energy to the store, and returns the rows of the jobs that are still live."""
         rows = {}
         for job in jobs:
             row = rows[job.key] = by_job.pop(job.key, [])
             end = now - job.ended_seconds_ago
-            self._store.add_job_energy(
-                job.key, job.name, self.place, row, (end - seconds * job.presence, end), job.named
-            )
+            period = end - seconds * job.presence, end
+            self._store.add_job_energy(job.key, job.name, self.place, row, period, job.named)
         for share, (key, name) in self._own.items():
             row = rows[key] = by_job.pop(share, [])
             self._store.add_job_energy(key, name, self.place, row, (now - seconds, now))
@@ -245,11 +222,9 @@ class Node:
 
 def _machine(node_name: str, host: Host) -> dict[str, str]:
     facts = {"node": node_name}
-    for fact, path in (
-        ("machine_id", "/etc/machine-id"),
-        ("board", host.sysfs / "class/dmi/id/product_uuid"),
-    ):
+    files = {"machine_id": Path("/etc/machine-id"), "board": host.sysfs / "class/dmi/id/product_uuid"}
+    for fact, path in files.items():
         with suppress(OSError):
-            if value := Path(path).read_text().strip():
+            if value := path.read_text().strip():
                 facts[fact] = value
     return facts

@@ -1,10 +1,10 @@
-"""For how long each reserved GPU has gone unused by the job that holds it."""
+"""Tracks how long each reserved GPU has gone unused by the job that holds it."""
 
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from wattledger.accounting.attribution import DeviceInterval
+from wattledger.accounting.deltas import DeviceInterval
 from wattledger.accounting.weights import gpu_split, held
 from wattledger.records import GpuUse, JobName, JobUse
 
@@ -34,9 +34,8 @@ class Reservations:
                 aliases = interval.device.aliases.union(*(part.aliases for part in interval.use.slices))
                 for key in held(aliases, holders):
                     pair = interval.device.name, key
-                    last_used[pair] = (
-                        now if _is_using(key, interval.use, owners) else self._last_used.get(pair, now)
-                    )
+                    in_use = _is_using(key, interval.use, owners)
+                    last_used[pair] = now if in_use else self._last_used.get(pair, now)
         self._last_used = last_used
         # Two pods of one job may share a card, and must make one series.
         latest: dict[tuple[str, JobName], float] = {}
@@ -46,7 +45,7 @@ class Reservations:
 
 
 def _is_using(key: str, use: GpuUse, owners: Mapping[int, str]) -> bool:
-    """Where the evidence cannot tell, the holder has the benefit of the doubt."""
+    """Whether the job uses the GPU. Work by a process of no known job counts as the holder's."""
     if gpu_split(use) == "use":
         return any(owners.get(pid, key) == key for pid, weight in use.weights.items() if weight)
     if use.utilisation is not None:

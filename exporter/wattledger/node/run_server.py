@@ -35,7 +35,7 @@ class _RegisteredRun:
 
 
 class RunServer:
-    """A caller names no PID: the one claimed is its own. It waits for a tick, and never causes a reading."""
+    """Serves `RunClient`. A caller can register only its own PID, and never causes a meter reading."""
 
     def __init__(self, name: str, host: Host, node: str, interval: float, tracker: JobTracker) -> None:
         self._host = host
@@ -55,7 +55,7 @@ class RunServer:
             threading.Thread(target=self._accept, args=(self._listener,), name="runs", daemon=True).start()
 
     def record(self, tick: Callable[[], View]) -> None:
-        """Make a tick, and add it to every run."""
+        """Runs a tick, and adds its energy to the figures of every run."""
         began = time.monotonic()
         view = tick()
         for run in self._runs.copy():

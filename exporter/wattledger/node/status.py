@@ -21,13 +21,13 @@ def render(view: View) -> str:
     running = sum(not job.finished and job.name.scheduler != "node" for job in jobs)
     shown = nlargest(MAX_ROWS, jobs, key=lambda job: (not job.finished, sum(job.energy_uj)))
     largest_uj = max((sum(job.energy_uj) for job in shown), default=1)
-    simulated = [page.notice("This node and its jobs are simulated.")] * (view.place.cluster == SIMULATED)
+    is_simulated = view.place.cluster == SIMULATED
     return page.page(
         view.place.node,
-        *simulated,
+        *([page.notice("This node and its jobs are simulated.")] if is_simulated else []),
         page.tiles(
             ("Power now", units.watts(sum(watts)) if watts else "…", covers),
-            ("Energy", units.kwh(total_kwh), "since the books opened"),
+            ("Energy", units.kwh(total_kwh), "since counting began"),
             ("Carbon", f"{units.grams(view.factor.grams(total_kwh))} CO2e", describe_factor(view.factor)),
             ("Jobs running", str(running), f"and {sum(job.finished for job in jobs)} just finished"),
         ),
@@ -52,11 +52,9 @@ def _job_row(job: EpochEnergy, view: View, largest_uj: int) -> list[str]:
     kwh = energy_uj / UJ_PER_KWH
     # A tick's energy is kept by job, so an `_other` has none of its own.
     tick_uj = None if job.finished or not view.seconds else view.job_energy_uj.get(job.key)
+    note = _OWN[name.job_name] if name.scheduler == "node" else f"{name.scheduler} {name.job_id}"
     return [
-        page.noted(
-            name.job_name,
-            _OWN[name.job_name] if name.scheduler == "node" else f"{name.scheduler} {name.job_id}",
-        ),
+        page.noted(name.job_name, note),
         *("" if label == UNKNOWN else label for label in (name.team, name.user)),
         page.badge("finished") if job.finished else page.badge("running", "good"),
         "" if tick_uj is None else units.watts(sum(tick_uj) / UJ_PER_JOULE / view.seconds),
@@ -67,12 +65,11 @@ def _job_row(job: EpochEnergy, view: View, largest_uj: int) -> list[str]:
 
 def _device_row(view: DeviceView) -> list[str]:
     device = view.interval.device
-    by_slice = "; split among jobs by MIG slice size" * (gpu_split(view.interval.use) == "slice")
+    by_slice = "; split among jobs by MIG slice size" if gpu_split(view.interval.use) == "slice" else ""
+    baseline = page.noted(units.watts(view.baseline.watts), view.baseline.method)
     return [
         page.noted(device.name, device.description + by_slice),
         page.badge(device.method, "warn" if device.method == "modelled" else "good"),
         "…" if view.watts is None else units.watts(view.watts),
-        ""
-        if device.component == "other"
-        else page.noted(units.watts(view.baseline.watts), view.baseline.method),
+        "" if device.component == "other" else baseline,
     ]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from wattledger.accounting.attribution import DeviceInterval
+from wattledger.accounting.deltas import DeviceInterval
 from wattledger.accounting.idle import Baseline
 from wattledger.node.reservations import GpuReservation
 from wattledger.records import UJ_PER_JOULE, Device, EmissionFactor, Health, Place, Snapshot
@@ -17,23 +17,22 @@ class DeviceView(Struct, frozen=True):
 
     @property
     def watts(self) -> float | None:
-        return (
-            self.interval.energy_uj / UJ_PER_JOULE / self.interval.seconds if self.interval.seconds else None
-        )
+        seconds = self.interval.seconds
+        return self.interval.energy_uj / UJ_PER_JOULE / seconds if seconds else None
 
 
 class View(Struct, frozen=True):
     place: Place
     factor: EmissionFactor
     factors: list[EmissionFactor]
-    """Also those of earlier zones, while a finished job still carries one."""
+    """The present factor, and those of earlier zones while a finished job still carries one."""
     snapshot: Snapshot
     devices: list[DeviceView]
     seconds: float
     busy_us: int
     """The length of this tick, and all CPUs' work in it."""
     job_energy_uj: dict[str, list[int]]
-    """In this tick, by job key."""
+    """The energy of this tick, by job key."""
     holds: list[GpuReservation]
     health: list[Health]
     rejected: dict[str, int]
@@ -44,7 +43,7 @@ def is_vm(devices: Iterable[Device]) -> bool:
 
 
 def coverage(devices: Iterable[Device]) -> tuple[str, str]:
-    """What a node's figure covers and what it leaves out, in words."""
+    """Says what a node's figure covers and what it leaves out, in words."""
     devices = list(devices)
     components = {device.component for device in devices}
     if any(device.whole_server for device in devices):
@@ -55,9 +54,13 @@ def coverage(devices: Iterable[Device]) -> tuple[str, str]:
     names = {"gpu": "GPUs", "cpu": "CPU", "dram": "memory", "other": "a fixed overhead"}
     modelled = {device.component for device in devices if device.method == "modelled"}
     covered = [
-        name + " (modelled)" * (part in modelled) for part, name in names.items() if part in components
+        f"{name} (modelled)" if part in modelled else name
+        for part, name in names.items()
+        if part in components
     ]
-    left_out = "memory, " * ("dram" not in components) + "fans, power-supply losses, disks and network"
+    left_out = "fans, power-supply losses, disks and network"
+    if "dram" not in components:
+        left_out = f"memory, {left_out}"
     return ", ".join(covered) or "nothing", "" if "other" in components else left_out
 
 

@@ -17,6 +17,5 @@ def command(
     from wattledger.host import Host
     from wattledger.node.calibrate import calibrate
 
-    calibrate(
-        options.read_config(config_file), Host(sysfs, procfs, cgroupfs), state_dir, duration, click.echo
-    )
+    config = options.read_config(config_file)
+    calibrate(config, Host(sysfs, procfs, cgroupfs), state_dir, duration, click.echo)

@@ -26,16 +26,14 @@ def command(
     from wattledger.node.doctor import examine
 
     findings = examine(options.read_config(config_file), Host(sysfs, procfs, cgroupfs), node_name, state_dir)
-    console = Console()
+    console = Console(soft_wrap=True)  # This keeps a remedy's command on one line, to be copied.
     for heading, rows in findings.items():
         console.print(heading, style="bold")
         for row in rows:
             state = f"  {row.state:<10}", _COLOURS.get(row.state, "yellow")
-            # Soft wrapping keeps a remedy's command on one line, to be copied.
-            console.print(
-                Text.assemble(state, ": ".join(filter(None, (row.subject, row.detail)))), soft_wrap=True
-            )
+            text = ": ".join(filter(None, (row.subject, row.detail)))
+            console.print(Text.assemble(state, text))
             if row.remedy:
-                console.print(Text(f"{'':<12}→ {row.remedy}", "cyan"), soft_wrap=True)
+                console.print(Text(f"{'':<12}→ {row.remedy}", "cyan"))
     if any(row.state == "down" for rows in findings.values() for row in rows):
         raise SystemExit(1)
