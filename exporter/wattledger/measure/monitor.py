@@ -88,11 +88,11 @@ class Monitor:
             raise ValueError(f"no window {key!r} is open")
         return self._end(key, start, sync_cuda, cancel)
 
-    def window(self, key: str = "", sync_cuda: bool = True) -> "Window":
+    def window(self, key: str = "", sync_cuda: bool = True) -> "MonitorWindow":
         """Returns a context manager and decorator. Its key only names rows in the log, so it may repeat."""
         if callable(key):
             raise TypeError("write @monitor.window(), with parentheses")
-        return Window(self, key, sync_cuda)
+        return MonitorWindow(self, key, sync_cuda)
 
     def __reduce__(self) -> tuple[Callable[[], "Monitor"], tuple[()]]:
         """Pickles only the arguments, so that a spawned process opens the meters for itself."""
@@ -142,7 +142,7 @@ class Monitor:
         return result
 
 
-class Window:
+class MonitorWindow:
     measurement: Measurement
     """Set when the block, or a call of the decorated function, ends."""
 

@@ -98,10 +98,10 @@ def cut_to_fit(theirs: runs.Figures, own: runs.Figures) -> runs.Figures:
 
 def missed_gpu_work(theirs: runs.Figures, own: runs.Figures) -> list[str]:
     """Returns a note if the exporter, which sees GPU processes only at a tick, missed some of the work."""
-    booked_uj, seen_uj = (
+    charged_uj, seen_uj = (
         part.command_active_uj if (part := figures.parts.get("gpu")) else 0 for figures in (theirs, own)
     )
-    if booked_uj >= 0.95 * seen_uj:
+    if charged_uj >= 0.95 * seen_uj:
         return []
     seen = units.joules(seen_uj / UJ_PER_JOULE)
     return [f"Some GPU work fell between the exporter's readings: from here, the command's share was {seen}."]
