@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 
 from tests.support.programs import ROOT
 
@@ -36,6 +37,21 @@ def test_imports_point_one_way_and_neither_parts_nor_programs_import_each_other(
         and layer(own) < 3
     ]
     assert wrong == []
+
+
+def test_contributing_names_every_package():
+    layout = (ROOT / "CONTRIBUTING.md").read_text().partition("## Layout")[2]
+    assert [
+        path.parent.name for path in PACKAGE.glob("*/__init__.py") if f"`{path.parent.name}`" not in layout
+    ] == []
+
+
+def test_no_two_classes_share_a_name():
+    trees = (ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py"))
+    names = Counter(
+        node.name.lstrip("_") for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_run_and_monitor_load_neither_the_schedulers_nor_yaml():

@@ -42,7 +42,7 @@ class Endpoint:
         self._session.close()
 
     def ask(self, method: str, path: str, parameters: Parameters) -> tuple[int, bytearray]:
-        """The reply's status and body. Redirects are not followed."""
+        """Sends a request, and returns the reply's status and body. Redirects are not followed."""
         seconds, section = self._config.timeout_seconds, self._section
         try:
             with self._session.request(

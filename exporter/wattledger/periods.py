@@ -18,7 +18,7 @@ def period_at(kind: str, moment: float, zone: tzinfo) -> Period:
 
 
 def period_of(kind: str, day: date, zone: tzinfo) -> Period:
-    """The day, week (from Monday), month, quarter or year that holds `day`."""
+    """Returns the day, week (from Monday), month, quarter or year that holds `day`."""
     if months := _MONTHS.get(kind):
         index = day.year * 12 + (day.month - 1) // months * months
         first, after = (date(month // 12, month % 12 + 1, 1) for month in (index, index + months))

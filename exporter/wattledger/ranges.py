@@ -16,7 +16,7 @@ _EXAMPLES = "today, last-month, 7d, 2026, 2026-Q1, 2026-02, 2026-W07, 2026-02-17
 
 
 def read_range(period: str | None, start: str | None, end: str | None, now: int, zone: tzinfo) -> Period:
-    """`start` and `end` are included whole, so `--to 2026-01-31` ends at the midnight after it."""
+    """Parses a period. Both ends are included whole, so `--to 2026-01-31` ends at the next midnight."""
     if period and (start or end):
         raise UserError("Give --period, or --from and --to, but not both.")
     if end and not start:
@@ -50,7 +50,7 @@ def _naming(flag: str) -> Iterator[None]:
 
 
 def _read_end(text: str, now: int, zone: tzinfo) -> int:
-    """A length of time is that long ago, as it is in --from."""
+    """Parses --to. A length of time means that long ago, as it does in --from."""
     period = _read(text, now, zone)
     return period.start if _seconds(text) else period.end
 

@@ -16,7 +16,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def clean(text: str) -> str:
-    """One line of valid text. A name that is cut ends in a checksum, so that two long names stay apart."""
+    """Makes one line of valid text. A name that is cut ends in a checksum, so long names stay apart."""
     text = _UNPRINTABLE.sub(" ", _SURROGATES.sub("\ufffd", text)).strip()
     if len(text) > MAX_LENGTH:
         return f"{text[: MAX_LENGTH - 9]}…{zlib.crc32(text.encode()):08x}"

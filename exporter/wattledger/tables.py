@@ -18,12 +18,12 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 def printable(text: str) -> str:
-    """Control characters could move the cursor or reorder a line."""
+    """Replaces control characters, which could move the cursor or reorder a line."""
     return _CONTROL.sub("\ufffd", text)
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Pass numbers as numbers."""
+    """Writes CSV. Text that a spreadsheet would run gets a leading apostrophe, so pass numbers as such."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in (header, *rows))
     return text.getvalue()
@@ -36,7 +36,7 @@ def inert(cell: Cell) -> Cell:
 
 
 def console() -> "Console":
-    """Standard output with markup off. A pipe gets whole lines, however long."""
+    """Returns standard output with markup off. A pipe gets whole lines, however long."""
     from rich.console import Console
 
     return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000)
@@ -45,7 +45,7 @@ def console() -> "Console":
 def table(
     header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1, footer: Sequence[str] = ()
 ) -> "Table":
-    """The first `text_columns` may fold; the others hold figures, which are right-aligned and never cut."""
+    """Builds a table. The first `text_columns` may fold, and the others hold figures that are never cut."""
     from rich import box
     from rich.table import Table
     from rich.text import Text

@@ -7,7 +7,7 @@ _DURATION_PART = r"(\d{1,9}(?:\.\d+)?) ?(s|(?:sec|second|min|minute|hr|hour|day|
 
 
 def read_duration(text: str) -> float | None:
-    """The seconds in `90s`, `1h30m` or `2 weeks`; None for anything else."""
+    """Returns the seconds in `90s`, `1h30m` or `2 weeks`, and None for anything else."""
     text = text.strip().lower()
     if not re.fullmatch(f"(?:{_DURATION_PART})+", text):
         return None
@@ -15,7 +15,7 @@ def read_duration(text: str) -> float | None:
 
 
 def _scaled(value: float, *units: tuple[float, str]) -> str:
-    """Three significant digits in the largest unit that the value fills; `units` run from large to small."""
+    """Writes three significant digits in the largest unit that the value fills. `units` start large."""
     size, unit = next((pair for pair in units if abs(value) >= pair[0] * 0.9995), units[-1])
     value /= size
     if value == 0 or abs(value) >= 99.95:

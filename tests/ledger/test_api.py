@@ -51,7 +51,7 @@ def test_jobs_come_in_pages_that_add_up_to_the_total(bench):
     while pages[-1]["next_after"]:
         pages.append(keeper.ask("jobs", limit=4, team="t0", after=pages[-1]["next_after"], **period))
     rows = [row for page in pages for row in page["rows"]]
-    assert sorted(int(row["job_id"]) for row in rows) == list(range(0, 21, 2))
+    assert sorted(int(row["job_id"]) for row in rows) == list(range(0, 19, 2))
     assert sum(row["kwh"] for row in rows) == approx(pages[0]["total"]["kwh"])
     assert {row["job_id"] for row in rows if row["final"]} == {"0", "2", "4", "6", "8"}
     sheet = keeper.ask("jobs", limit=4, team="t0", format="CSV", **period)
@@ -70,6 +70,16 @@ def test_a_range_that_cuts_a_slot_takes_its_share_and_any_cut_adds_up(bench):
             assert keeper.usage(start, end, by=by)["total"]["kwh"] == approx(fleet.kwh(start, end))
         # The slot that is still filling holds only the time up to the last sample.
         assert keeper.usage(server.now - 100, by=by)["total"]["kwh"] == approx(300 * 99 / 3.6e6)
+
+
+def test_a_short_range_holds_all_of_a_job_that_it_contains_and_none_of_the_next(bench):
+    fleet = Fleet([Job("1", START + 410, START + 470), Job("2", START + 500, START + 900, team="later")])
+    server, keeper = bench.site(fleet)
+    server.run(START + 1200)
+    keeper.step(server.now)
+    for by in ("team", "job"):
+        [row] = keeper.usage(START + 400, START + 480, by=by)["rows"]
+        assert row["kwh"] == approx(fleet.kwh(job_id="1"))
 
 
 def test_the_api_is_served_over_http_and_changes_nothing(tmp_path):

@@ -180,6 +180,8 @@ def test_a_backup_says_why_it_cannot_be_made(tmp_path):
         "backup", tmp_path / "copy", "--ledger.url=postgresql://u:hunter2@127.0.0.1:1/db?password=hunter2"
     )
     assert "pg_dump" in refused.stderr and "hunter2" not in refused.stderr
+    refused = command("backup", tmp_path / "copy", "--ledger.url=postgresql://u:hun@ter2@127.0.0.1:1/db")
+    assert "%40" in refused.stderr and "ter2" not in refused.stderr
     assert os.listdir(tmp_path) == []
 
 

@@ -7,8 +7,11 @@ import pytest
 from pytest import approx
 
 from tests.support.budgeting import figure
-from tests.support.history import DAY, HOUR, START, Fleet, Job
+from tests.support.grid_providers import intensity as grid_intensity
+from tests.support.grid_providers import providers
+from tests.support.history import DAY, HOUR, KEEP_IN_MEMORY, START, Fleet, History, Job
 from tests.support.programs import free_port
+from tests.support.prometheus import prometheus
 from tests.support.timeline import timeline
 
 MINUTE = 60
@@ -186,7 +189,7 @@ def test_a_node_that_is_unreachable_while_intensity_rises_is_partial_meanwhile_a
         "bio": False,
         "vision": False,
     }
-    assert report["partial"] and "n1 cannot be scraped" in report["notes"][0]
+    assert report["partial"] and "the scrapes of n1 stopped" in report["notes"][0]
     follow(START + 5 * HOUR, keeper, server)
     assert_exact(keeper, fleet)
 
@@ -210,9 +213,7 @@ def test_a_node_that_goes_during_an_outage_makes_its_jobs_partial_unless_it_retu
         follow(START + int(hours * HOUR), keeper, server)
         report = keeper.usage(START, START + 2 * HOUR)
         assert {row["team"] for row in report["rows"] if row["partial"]} == partial
-    assert report["notes"] == [
-        "Partial: gone went while Prometheus was away, so the jobs there may lack their last use."
-    ]
+    assert report["notes"][0].startswith("Partial: the scrapes of gone stopped")
 
 
 OWN_LABELS = (
@@ -271,17 +272,18 @@ def test_two_exporters_on_one_node_count_once_and_are_reported(bench, first_fail
     assert {sample.labels["target_instance"] for sample in duplicates} == {f"n1:{port}", f"n2:{port}"}
 
 
-def test_two_exporters_under_two_names_are_known_by_their_gpu(bench):
-    class WithUuid(Fleet):
-        def _metrics(self, place, at):
-            for name, labels, value in super()._metrics(place, at):
-                uuid = (
-                    {"device": "GPU-8f2a1c3e-0000-4000-8000-00000000000a"}
-                    if labels.get("device") == "gpu-0"
-                    else {}
-                )
-                yield name, labels | uuid, value
+class WithUuid(Fleet):
+    def _metrics(self, place, at):
+        for name, labels, value in super()._metrics(place, at):
+            is_gpu = labels.get("device") == "gpu-0"
+            yield (
+                name,
+                labels | ({"device": "GPU-8f2a1c3e-0000-4000-8000-00000000000a"} if is_gpu else {}),
+                value,
+            )
 
+
+def test_two_exporters_under_two_names_are_known_by_their_gpu(bench):
     short, long = ([Job("1", START + 10, START + 1500, nodes=(name,))] for name in ("n1", "n1.example.org"))
     fleet = WithUuid(short)
     server, keeper = bench.site(Together(fleet, WithUuid(long, epoch_prefix="second")))
@@ -469,3 +471,123 @@ def test_a_collectors_clock_that_jumps_ahead_and_back_loses_nothing(bench):
     keeper.step(START + 600)
     follow(START + 2 * HOUR, keeper, server)
     assert_exact(keeper, fleet)
+
+
+@pytest.mark.parametrize("every", [MINUTE, 2 * HOUR], ids=["live", "catching up"])
+def test_a_gpu_that_moves_to_another_machine_makes_no_duplicate(bench, every):
+    fleet = WithUuid([Job("1", START + 10, START + 900), Job("2", START + 1200, START + 2400, nodes=("n2",))])
+    server, keeper = bench.site(fleet)
+    follow(START + HOUR, keeper, server, every=every)
+    assert_exact(keeper, fleet)
+
+
+@pytest.mark.parametrize("every", [MINUTE, 2 * HOUR], ids=["live", "catching up"])
+def test_machines_that_take_turns_under_one_name_are_all_booked(bench, every):
+    def middle(at):
+        return START + 1200 < at < START + 2400
+
+    outer = Fleet(
+        [Job("1", START + 10, START + 600), Job("3", START + 2700, START + 3000)],
+        reachable=lambda _, at: not middle(at),
+    )
+    inner = second_exporter([Job("2", START + 1260, START + 2000)], reachable=lambda _, at: middle(at))
+    server, keeper = bench.site(Together(outer, inner))
+    follow(START + HOUR, keeper, server, every=every)
+    assert_exact(keeper, Fleet(outer.jobs + inner.jobs))
+
+
+@pytest.mark.parametrize("every", [MINUTE, 2 * HOUR], ids=["live", "catching up"])
+def test_a_change_of_cluster_loses_nothing_while_finished_jobs_keep_the_old_one(bench, every):
+    class Renamed(WithUuid):
+        def _metrics(self, place, at):
+            for name, labels, value in super()._metrics(place, at):
+                is_new = labels.get("job_id") == "2" or ("job_id" not in labels and at > START + 900)
+                yield name, labels | ({"cluster": "hpc"} if is_new else {}), value
+
+    fleet = Renamed([Job("1", START + 10, START + 900), Job("2", START + 900, START + 2400)])
+    server, keeper = bench.site(fleet)
+    follow(START + HOUR, keeper, server, every=every)
+    assert_exact(keeper, fleet)
+
+
+def test_counters_that_stood_still_on_a_full_disk_are_dated_by_their_use(bench):
+    class Frozen(Fleet):
+        def _metrics(self, place, at):
+            return super()._metrics(place, START + 1799 if START + 1800 < at < START + 3 * HOUR else at)
+
+    fleet = Frozen([Job("1", START + 10, START + 3 * HOUR + 600)], intensity=rising)
+    server, keeper = bench.site(fleet)
+    follow(START + 4 * HOUR, keeper, server)
+    assert_exact(keeper, fleet)
+
+
+def test_one_jobs_figures_are_partial_while_its_use_is_unread_and_if_its_end_was_missed(bench):
+    fleet = Fleet([Job("1", START + 10, START + 2 * HOUR)])
+    a, b = bench.prometheus(fleet, "a"), bench.prometheus(fleet, "b")
+    keeper = bench.keeper(a)
+    follow(START + HOUR, keeper, a, b)
+    assert not keeper.ask("job", id="1")["partial"]
+    follow(START + 3 * HOUR, keeper, b)
+    assert keeper.ask("job", id="1")["notes"][0].startswith("Partial: the ledger lacks readings from")
+    follow(START + 4 * HOUR, keeper, b, a)
+    job = keeper.ask("job", id="1")
+    assert (job["partial"], job["final"], job["kwh"]) == (True, False, approx(0.3, rel=0.01))
+    keeper.restart(prometheus={"url": [a.url, b.url]})
+    keeper.step(b.now)
+    job = keeper.ask("job", id="1")
+    assert (job["partial"], job["final"], job["kwh"]) == (False, True, approx(fleet.kwh()))
+
+
+def test_a_job_stays_partial_when_its_unreachable_node_is_removed_and_later_times_do_not(bench):
+    class Removed(Fleet):
+        def scrapes(self, after, until):
+            for place, at, rows in super().scrapes(after, until):
+                yield place, at, {} if place[1] == "n1" and at > START + 2 * HOUR else rows
+
+    listed = [Job("1", START + 10, START + DAY), Job("2", START + 10, START + DAY, team="bio", nodes=("n2",))]
+    server, keeper = bench.site(Removed(listed, reachable=lambda node, at: node == "n2" or at < START + HOUR))
+    follow(START + 4 * HOUR, keeper, server)
+    assert keeper.usage(START)["partial"] and keeper.ask("job", id="1")["partial"]
+    assert not keeper.usage(START + 3 * HOUR)["partial"]
+
+
+def test_a_shard_that_is_down_at_the_first_start_is_read_whole_later(bench):
+    old = Fleet([Job("old", START + 10, START + 600, nodes=("n2",))], scrape_seconds=600)
+    a = bench.prometheus(Fleet([Job("1", START + 10, START + DAY)], scrape_seconds=600))
+    a.run(START + 12 * HOUR)
+    port = free_port()
+    with prometheus(bench.directory / "b", None, *KEEP_IN_MEMORY, port=port) as b:
+        History(b.url, old).run(START + HOUR)
+    keeper = bench.keeper(a, b)
+    keeper.step(a.now)
+    with prometheus(bench.directory / "b", None, *KEEP_IN_MEMORY, port=port):
+        keeper.step(a.now)
+    assert keeper.ask("job", id="old")["kwh"] == approx(old.kwh())
+
+
+def test_a_reading_that_prometheus_refuses_as_too_large_is_made_smaller(bench):
+    fleet = Fleet(jobs(2))
+    with prometheus(bench.directory / "a", None, *KEEP_IN_MEMORY, "--query.max-samples=700") as server:
+        History(server.url, fleet).run(START + 2 * HOUR)
+        keeper = bench.keeper(server)
+        ups = [keeper.poll(START + 2 * HOUR).total("wattledger_source_up") for _ in range(12)]
+    assert (ups[0], ups[-1]) == (1, 2)
+    assert_exact(keeper, fleet)
+
+
+def test_a_providers_outage_is_priced_again_from_its_first_hour(bench):
+    fleet = Fleet([Job("1", START + 2 * HOUR, START + 3 * HOUR)], scrape_seconds=1800)
+    server = bench.prometheus(fleet)
+    server.run(START + 4 * HOUR)
+    now = [START + 1800]
+    with providers(lambda: now[0]) as provider:
+        keeper = bench.keeper(server, grid={"zone": "DE", "provider": "energycharts", "url": provider.url})
+        keeper.step(now[0])
+        provider.replies += [(500, {}, {})] * 100
+        keeper.step(START + 4 * HOUR)
+        held = keeper.ask("job", id="1")["grams"]
+        provider.replies.clear()
+        now[0] = START + 3 * DAY
+        keeper.step(now[0])
+    truth = Fleet(fleet.jobs, intensity=lambda at: grid_intensity("DE", at))
+    assert keeper.ask("job", id="1")["grams"] == approx(truth.grams()) != held

@@ -194,7 +194,7 @@ def test_a_job_search_with_only_an_end_asks_for_the_start(past):
 
 
 def test_lost_readings_are_named_and_only_their_rows_are_partial(tmp_path):
-    jobs = [Job(name, START + 200, T0, team=name, nodes=(name,)) for name in "ab"]
+    jobs = [Job(name, START + 200, START + 1500, team=name, nodes=(name,)) for name in "ab"]
     fleet = Fleet(jobs, scrape_seconds=300, gaps={"a": (START + 1200, "wrap", 600)})
     with site(tmp_path, fleet, START + 1800) as past:
         found = data(past, "--from", START + 600, "--to", START + 1800)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from statistics import fmean
 
 from wattledger.collector.loop import Context
 from wattledger.grid.feed import Feed
@@ -44,7 +45,7 @@ class LiveIntensity:
         self.copy(since)
 
     def copy(self, since: float) -> None:
-        """Only what the feeds hold already."""
+        """Stores what the feeds hold already, and fetches nothing."""
         for feed in self._feeds:
             for zone in feed.timelines:
                 self._copy(feed, zone, since, self._clock.unix() + _AHEAD_SECONDS)
@@ -68,14 +69,19 @@ class LiveIntensity:
             return
         if (copied := self._copied.get(zone)) and copied[0] is timeline and copied[1] <= since:
             since, start = copied[1], min(copied[2], until)
-        found = {moment: (mean, feed.provider.name) for moment, mean in _slot_means(timeline, start, until)}
+        found = dict(_slot_means(timeline, feed.provider.name, start, until))
         with self._ledger.write() as connection:
             factors.store_intensities(connection, zone, found)
         self._copied[zone] = timeline, since, until
 
 
-def _slot_means(timeline: Timeline, start: float, end: float) -> Iterator[tuple[int, float]]:
+def _slot_means(
+    timeline: Timeline, provider: str, start: float, end: float
+) -> Iterator[tuple[int, tuple[float, str]]]:
+    """Yields each slot's start, with its mean intensity and the source of that."""
     for slot in range(slots.slot_start(max(start, timeline.spans[0].start)), int(end), SLOT_SECONDS):
-        spans = (timeline.at(moment) for moment in range(slot + 30, slot + SLOT_SECONDS, 60))
-        if values := [span.grams_per_kwh for span in spans if span]:
-            yield slot, values[0] if len(set(values)) == 1 else sum(values) / len(values)
+        if spans := [
+            span for moment in range(slot + 30, slot + SLOT_SECONDS, 60) if (span := timeline.at(moment))
+        ]:
+            source = provider if spans[-1].end > slot else factors.HELD_BY_PROVIDER
+            yield slot, (fmean(span.grams_per_kwh for span in spans), source)

@@ -50,7 +50,7 @@ class _Balances(Struct):
 
 
 def take_in(context: Context) -> None:
-    """Each loop calls this before it books anything, since it settles who books Dataflow's past."""
+    """Takes in the old files. That settles who books Dataflow's past, so each loop calls it first."""
     with context.ledger.write() as connection:
         _take_in_budgets(connection, context.state_dir / "budgets.db")
         coverage, polled = Coverage.load(connection), PollState.load(connection)

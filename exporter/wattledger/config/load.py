@@ -83,7 +83,7 @@ def load_yaml(path: Path, schema: type[T]) -> T:
 
 
 def _document(data: bytes) -> Any:
-    """A closing `---` starts another document, but an empty one."""
+    """Parses the file's one YAML document. An empty one after a closing `---` is ignored."""
     try:
         first, *others = [document for document in yaml.load_all(data, _TextLoader) if document] or [{}]
     except (ValueError, KeyError, AttributeError):
@@ -125,7 +125,7 @@ def _respell(value: Any, kind: inspect.Type, where: str) -> Any:
 
 
 def _given(mapping: dict[Any, Any]) -> dict[Any, Any]:
-    """A key with nothing after it, as left by commenting out a section's lines, means the default."""
+    """Drops keys with no value, as left by commenting out a section's lines, so that defaults apply."""
     return {key: item for key, item in mapping.items() if item is not None}
 
 

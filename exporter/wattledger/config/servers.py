@@ -42,7 +42,7 @@ class ServerConfig(Section, frozen=True, kw_only=True):
 
     @property
     def urls(self) -> list[str]:
-        """Each with its scheme and no closing slash."""
+        """Lists the addresses, each with its scheme and no closing slash."""
         given = (url.strip().rstrip("/") for url in ([self.url] if isinstance(self.url, str) else self.url))
         return list(dict.fromkeys(url if "://" in url else f"http://{url}" for url in given))
 

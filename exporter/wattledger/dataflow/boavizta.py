@@ -22,14 +22,14 @@ XEON_GOLD = Curve(35.5688, 0.2438, 9.6694, -0.6087)
 
 
 def curve_for_tdp(tdp_watts: float) -> Curve:
-    """The least-squares fit to 12, 32, 75 and 102 % of TDP at 0, 10, 50 and 100 % load."""
+    """Returns the least-squares fit to 12, 32, 75 and 102 % of TDP at 0, 10, 50 and 100 % load."""
     return Curve(0.50848 * tdp_watts, 1, 20.4511, -1.41535 * tdp_watts)
 
 
 def instance_watts(
     curve: Curve, sockets: float, memory_gb: float, dimm_gb: float, utilisation: float
 ) -> float:
-    """`sockets` is the instance's vCPUs over a socket's threads; `utilisation` is from 0 to 1."""
+    """Models a VM's power. `sockets` is its vCPUs over a socket's threads, and `utilisation` is up to 1."""
     a, b, c, d = curve
     cpu = sockets * (a * log(b * (100 * utilisation + c)) + d)
     memory = memory_gb / dimm_gb * (3 + 0.055 * dimm_gb) * (0.7 + 0.3 * utilisation)

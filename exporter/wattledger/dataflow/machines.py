@@ -97,7 +97,7 @@ class MachineType(Struct, frozen=True, dict=True):
         return self.watts(0)
 
     def watts(self, *loads: float) -> tuple[float, float]:
-        """Of one machine at each utilisation, by Boavizta and by Cloud Carbon Footprint, without GPUs."""
+        """Sums one machine's power at each load, by Boavizta and by Cloud Carbon Footprint, without GPUs."""
         series, vcpus = self.series, self.reserved_vcpus
         sockets = vcpus / series.threads_per_socket
         curve = partial(boavizta.instance_watts, series.curve, sockets, self.memory_gb, series.dimm_gb)
@@ -106,13 +106,13 @@ class MachineType(Struct, frozen=True, dict=True):
 
 
 def assumed(memory_gb_per_vcpu: float | None) -> MachineType:
-    """One vCPU of Dataflow's long-time default, for a job whose workers cannot be seen."""
+    """Returns one vCPU of Dataflow's long-time default, for a job whose workers cannot be seen."""
     return MachineType("n1 (assumed)", _N1, 1, 1, memory_gb_per_vcpu or _N1.gb_per_vcpu[1])
 
 
 @lru_cache(maxsize=1024)
 def find_machine(text: str) -> MachineType | None:
-    """None if the name does not even tell the size."""
+    """Parses a machine type. Returns None if the name does not tell its size."""
     name = text.strip().lower().rpartition("/")[2]
     full = re.sub(r"^custom-", "n1-custom-", name)
     series = SERIES.get(full.partition("-")[0], _OTHER_SERIES)

@@ -59,7 +59,7 @@ class _JobSeries(Struct):
         self.present_vcpus[end] += machine.vcpus * len(loads)
 
     def shortfall(self) -> dict[int, float]:
-        """By minute: the job's vCPUs that no worker's series accounts for."""
+        """Returns, by minute, the job's vCPUs that no worker's series accounts for."""
         short = {}
         for end in self.vcpus.keys() | self.billed.keys():
             missing = self.vcpus.get(end, 0) - self.present_vcpus.get(end, 0)
@@ -80,7 +80,7 @@ def find_period(monitoring: Monitoring, project: str, job_id: str, end: int) -> 
 
 
 def read_traces(monitoring: Monitoring, project: str, start: int, end: int, job_id: str = "") -> list[Trace]:
-    """Of one job, or of all. `start` and `end` are whole minutes, a day apart at most."""
+    """Reads the minutes of one job, or of all. `start` and `end` are whole minutes, at most a day apart."""
     only = [job_id] if job_id else []
     jobs = _read_jobs(monitoring, project, start, end, only)
     if not jobs:

@@ -32,7 +32,7 @@ class CsvTimeline:
 
     @property
     def zones(self) -> list[str]:
-        """Those that the file itself names."""
+        """Lists the zones that the file itself names."""
         return [zone for zone in self._spans if zone != _ANY_ZONE]
 
     def covers(self, zone: str) -> bool:
@@ -87,14 +87,14 @@ class CsvTimeline:
 
 
 def _scale(heading: str) -> float:
-    """What turns the heading's unit into g/kWh."""
+    """Returns the factor that turns the heading's unit into g/kWh."""
     grams = {r"\blbs?": 453.59237, r"\bkg": 1000, r"\bt(onnes?|co2\w*)?\b": 1e6}
     mass = next((factor for pattern, factor in grams.items() if re.search(pattern, heading)), 1)
     return mass / (1000 if "mwh" in heading else 1)
 
 
 def _spans(rows: dict[float, float | None]) -> list[IntensitySpan]:
-    """A row holds until the next, and the last for as long as the others typically do."""
+    """Turns rows into spans. Each lasts until the next, and the last as long as most others do."""
     starts = sorted(rows)
     step = median_low([after - before for before, after in pairwise(starts)] or [HOUR_SECONDS])
     return [

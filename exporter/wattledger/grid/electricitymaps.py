@@ -91,7 +91,7 @@ class ElectricityMaps:
             raise
 
     def _token(self) -> str:
-        """Read for each request, so that a renewed token needs no restart."""
+        """Reads the token anew, so that a renewed one needs no restart."""
         remedy = f"Put the key alone in the file that `token_file` names, or in {TOKEN_VARIABLE}."
         token = os.environ.get(TOKEN_VARIABLE, "")
         if self._token_file:

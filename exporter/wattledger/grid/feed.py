@@ -65,7 +65,7 @@ class Feed:
     def history(
         self, zone: str, start: float, end: float, wait: Callable[[float], bool]
     ) -> tuple[Timeline, str]:
-        """The timeline, filled from `start` to `end` as far as can be, and what went wrong if anything did.
+        """Fills the timeline from `start` to `end` as far as it can. Returns it, and any fault.
 
         `wait` is offered each pause before another try, and returns whether it has taken it.
         """

@@ -39,6 +39,6 @@ class Provider(Protocol):
     def covers(self, zone: str) -> bool: ...
 
     def recent(self, zone: str, now: float) -> list[IntensitySpan]:
-        """The last day or more, up to the present."""
+        """Fetches the last day or more, up to the present."""
 
     def between(self, zone: str, start: float, end: float) -> list[IntensitySpan]: ...

@@ -47,7 +47,7 @@ def _provider(settings: ProviderConfig, timezone: str, quotas: Quotas) -> Provid
 
 
 def _implied_zones(provider: Provider, site: str) -> tuple[list[str], bool]:
-    """The zones that the main provider follows unasked, and whether it also follows Dataflow's workers."""
+    """Returns the zones that the main provider follows unasked, and whether it also follows Dataflow's."""
     if isinstance(provider, CsvTimeline):
         # A file that names no zone is the site's, or everybody's if the site names none either.
         return provider.zones or [site], not provider.zones and site == "world"

@@ -76,7 +76,7 @@ class RegionFactors:
         return factor
 
     def _wait(self, seconds: float) -> bool:
-        """A minute is published at the first intensity that it gets, so a short wait is worth it."""
+        """Waits for a provider if the pause is short, since a minute's first price is published."""
         if worth_it := seconds <= _LONGEST_WAIT_SECONDS:
             self._sleep(seconds)
         return worth_it

@@ -20,7 +20,7 @@ class IntensitySpan(Struct, frozen=True, gc=False):
     estimated: bool = False
 
     def age_seconds(self, now: float) -> float:
-        """Since its start. A longer period counts as a row of hours, so that it is not old while current."""
+        """Returns the time since its start. A long span counts as hours, so it is not old while current."""
         return now - max(self.start, min(now, self.end) - HOUR_SECONDS)
 
 

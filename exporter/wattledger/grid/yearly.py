@@ -40,7 +40,7 @@ def _rows(table: str) -> Iterator[dict[str, str]]:
 
 
 def zones() -> dict[str, Zone]:
-    """By upper-case code."""
+    """Loads the bundled zones, by upper-case code."""
     return {"WORLD": WORLD} | {
         row["zone"]: Zone(row["zone"], row["name"], int(row["year"]), float(row["grams_per_kwh"]), source)
         for table, source in _ZONE_TABLES.items()
@@ -49,7 +49,7 @@ def zones() -> dict[str, Zone]:
 
 
 def regions() -> dict[str, Region]:
-    """By `cloud/region`."""
+    """Loads the bundled regions, by `cloud/region`."""
     return {
         row["region"]: Region(row["zone"], float(row["pue"]))
         for table in _REGION_TABLES
@@ -70,7 +70,7 @@ def find_zone(text: str, where: str = "grid.zone") -> Zone:
 
 
 def find_region(text: str, where: str = "grid.cloud_region") -> Region:
-    """Also takes an availability zone (`gcp/europe-west1-b`, `aws/us-east-1a`) and `azure/West Europe`."""
+    """Looks up a region, also when given as `gcp/europe-west1-b`, `aws/us-east-1a` or `azure/West Europe`."""
     known, name = regions(), text.lower().replace(" ", "")
     if region := known.get(re.sub(r"(?<=\d)-?[a-z]$", "", name)):
         return region
@@ -82,7 +82,7 @@ def find_region(text: str, where: str = "grid.cloud_region") -> Region:
 
 
 def _near(text: str, names: Mapping[str, str]) -> list[str]:
-    """The keys whose own spelling, or whose name's, is closest to `text`."""
+    """Lists the keys whose spelling, or whose name's spelling, is closest to `text`."""
     from difflib import SequenceMatcher
 
     wanted = text[:80].strip().lower()
@@ -97,7 +97,7 @@ def _near(text: str, names: Mapping[str, str]) -> list[str]:
 
 
 def site_factor(config: Config) -> EmissionFactor:
-    """This site's zone, PUE and intensity, with no live provider."""
+    """Returns this site's zone, PUE and intensity, with no live provider."""
     grid = config.grid
     region = find_region(grid.cloud_region) if grid.cloud_region else None
     named = grid.zone or (region and region.zone)

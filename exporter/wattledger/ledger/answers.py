@@ -11,6 +11,7 @@ from wattledger import units
 from wattledger.errors import UserError
 from wattledger.ledger import audit, rows, schema
 from wattledger.ledger.budget_use import BudgetUse
+from wattledger.ledger.coverage import LATE_SECONDS
 from wattledger.ledger.runs import RunInfo, find_job, load_runs, running_seconds, select_runs
 from wattledger.ledger.schema import Gap
 from wattledger.ledger.usage import Filters, Usage, Use, total
@@ -26,8 +27,7 @@ _FIGURES = ("kwh", "grams", "cost", "idle_share", "modelled_share", "facility_kw
 _GAP_NOTES = {
     audit.MISSED: "jobs on {nodes} were never scraped. Their energy is in the total as _unattributed.",
     audit.LOST: "an exporter lost {duration} of readings on {nodes}, so its jobs show too little.",
-    audit.SILENT: "{nodes} cannot be scraped, so the jobs there lack their latest use.",
-    audit.GONE: "{nodes} went while Prometheus was away, so the jobs there may lack their last use.",
+    audit.SILENT: "the scrapes of {nodes} stopped while jobs ran there, so those lack their latest use.",
     audit.UNPOLLED: "the latest Dataflow minutes of {nodes} have not been read.",
     audit.EXPIRED: "Google no longer held {duration} of Dataflow's minutes when they were asked for.",
 }
@@ -47,7 +47,7 @@ class Answers:
         return self._report(period, by, found, total(uses.values()), budgets)
 
     def jobs(self, period: Period, after: int, limit: int) -> Document:
-        """One page of the runs in a period, in the order in which the ledger met them."""
+        """Returns one page of the runs in a period, in the order in which the ledger met them."""
         run_id = schema.runs.c.id
         query = select_runs(self._filters, period).where(run_id > after).order_by(run_id).limit(limit + 1)
         runs = load_runs(self._usage.connection, query)
@@ -58,8 +58,8 @@ class Answers:
         report = self._report(period, [*JOB_COLUMNS, "start", "end", "final"], found, everything, [])
         return report | {"next_after": page[-1].id if len(runs) > limit else None}
 
-    def job(self, wanted: str, within: Period | None) -> Document:
-        """One job's whole life."""
+    def job(self, wanted: str, within: Period | None, now: int) -> Document:
+        """Returns the figures of one job's whole life."""
         usage = self._usage
         runs, others = find_job(usage.connection, wanted, self._filters, within)
         start, end = runs[0].start, max(run.end for run in runs)
@@ -69,9 +69,15 @@ class Answers:
             if start < usage.coverage.start:
                 opening.add(total(usage.between(0, usage.coverage.start, [], {"run_id": ids}).values()))
             gaps += [gap for gap in usage.gaps(0, math.inf, {"run_id": ids}) if gap.run_id]
+        missing = []
+        if not all(run.final for run in runs):  # It may have run on while the ledger could not follow it.
+            missing = [hole for hole in usage.coverage.missing(Period(int(end), now)) if hole.end == now]
+        if runs[0].labels["scheduler"] == "dataflow":
+            ours = usage.gaps(start, end + LATE_SECONDS if runs[-1].final else now, {})
+            gaps += [gap for gap in ours if gap.reason in (audit.UNPOLLED, audit.EXPIRED)]
         tasks = len({run.labels["job_id"] for run in runs})
         labels = runs[-1].labels | ({"job_id": wanted} if tasks > 1 else {})
-        notes = [*_gap_notes(gaps), *self._price_notes(whole)]
+        notes = [*self._missing_notes(missing), *_gap_notes(gaps), *self._price_notes(whole)]
         if opening.kwh:
             notes.append(
                 f"{units.kwh(opening.kwh)} of job {labels['job_id']} was used before the ledger's first"
@@ -90,7 +96,7 @@ class Answers:
             **self._figures(whole),
             "opening_kwh": _rounded(opening.kwh),
             "currency": self._currency(),
-            "partial": bool(gaps),
+            "partial": bool(missing or gaps),
             "timezone": str(self._zone),
             "notes": notes,
         }
@@ -121,9 +127,6 @@ class Answers:
         summed = row({}, everything)
         if missing == [period] and not everything.kwh:
             summed |= dict.fromkeys(_FIGURES)
-        holes = (
-            f"{moment_text(start, self._zone)} to {moment_text(end, self._zone)}" for start, end in missing
-        )
         return {
             **self._bounds(period),
             "timezone": str(self._zone),
@@ -135,11 +138,15 @@ class Answers:
             "rows": [row(labels, use) for labels, use in found],
             "budgets": budgets,
             "notes": [
-                *(f"Partial: the ledger lacks readings from {hole}." for hole in holes),
+                *self._missing_notes(missing),
                 *_gap_notes(gaps),
                 *self._price_notes(everything),
             ],
         }
+
+    def _missing_notes(self, missing: Sequence[Period]) -> list[str]:
+        holes = (" to ".join(moment_text(moment, self._zone) for moment in hole) for hole in missing)
+        return [f"Partial: the ledger lacks readings from {hole}." for hole in holes]
 
     def _refuse_too_many_jobs(self, period: Period) -> None:
         runs = select_runs(self._filters, period).with_only_columns(schema.runs.c.id).limit(MAX_ROWS + 1)
@@ -203,5 +210,5 @@ def _share(part: float, whole: float) -> float | None:
 
 
 def _rounded(value: float | None) -> float | None:
-    """Beyond twelve digits there is only the noise of adding floats."""
+    """Keeps twelve digits. Beyond them there is only the noise of adding floats."""
     return value and float(f"{value:.12g}")

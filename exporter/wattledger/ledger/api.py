@@ -14,12 +14,12 @@ Budgets = Callable[[Usage, int], Sequence[BudgetUse]]
 
 
 def answer(database: Database, question: Question, price: PriceConfig | None, budgets: Budgets) -> Document:
-    """`price` is for energy that was booked with none."""
+    """Answers a question. `price` is for energy that was booked with none."""
     with database.read() as connection:
-        usage = Usage(connection, question.price or price, reprice=bool(question.price))
+        usage = Usage(connection, question.price or price, reprice=bool(question.price), by_run=True)
         answers = Answers(usage, question.zone, question.filters)
         if question.kind == "job":
-            return answers.job(question.job, question.period if question.is_dated else None)
+            return answers.job(question.job, question.period if question.is_dated else None, question.now)
         if question.kind == "jobs":
             return answers.jobs(question.period, question.after, question.limit)
         status = fullest_first(budgets(Usage(connection), question.period.end), question.filters)

@@ -17,8 +17,7 @@ from wattledger.records import JobName, Place
 # The reasons for a gap.
 MISSED = "missed"  # Jobs were never scraped.
 LOST = "lost"  # An exporter lost readings.
-SILENT = "silent"  # A node does not answer now.
-GONE = "gone"  # A node was gone when Prometheus came back.
+SILENT = "silent"  # A running job has not been scraped since.
 UNPOLLED = "unpolled"  # Dataflow's minutes are overdue.
 EXPIRED = "expired"  # Google had deleted Dataflow's minutes.
 
@@ -64,7 +63,7 @@ class Audit:
                 self._change(exporter.unattributed[-1], exporter.shortfall_joules)
 
     def note_lost_readings(self) -> None:
-        """Each job that the node had then is short of that time."""
+        """Stores a gap for each job that the node had when it reported lost readings."""
         exporter, target = self._exporter, self._target
         counters = [values for (reason,), values in target.gap_seconds.items() if reason not in _HARMLESS]
         gaps = []
@@ -94,7 +93,7 @@ class Audit:
         rows.store(self._journal.connection, schema.gaps, gaps)
 
     def _device_growth(self) -> float | None:
-        """Since the scrape before these; None if the counters have started again."""
+        """Returns the devices' joules since the last booking, or None if their counters restarted."""
         exporter, grown, restarted = self._exporter, 0.0, False
         for key, values in self._target.devices.items():
             if not (new := [values[moment] for moment in sorted(values) if moment >= self._since]):
@@ -110,10 +109,13 @@ class Audit:
         return None if restarted else grown
 
     def _take_back(self) -> None:
-        """Missed jobs have turned up, from another replica or late."""
+        """Reduces the unattributed energy, since missed jobs have turned up late or from a replica."""
         exporter = self._exporter
         for entry in reversed(exporter.unattributed):
-            if entry.start <= self._times[-1] and entry.end >= self._times[0] - LATE_SECONDS:
+            if (
+                entry.start <= self._times[-1]
+                and entry.end >= min(self._times[0], self._since) - LATE_SECONDS
+            ):
                 left = entry.joules + exporter.shortfall_joules
                 self._change(entry, exporter.shortfall_joules if left > _LEAST_JOULES else -entry.joules)
                 if exporter.shortfall_joules >= 0:

@@ -9,15 +9,15 @@ from typing import cast, get_args
 from sqlalchemy import Connection
 
 from wattledger.config.price import PriceConfig
-from wattledger.ledger import factors, rows, schema, slots
-from wattledger.ledger.audit import Audit
+from wattledger.ledger import factors, rows, schema, silence, slots
+from wattledger.ledger.audit import HELD_SECONDS, Audit
 from wattledger.ledger.coverage import earliest
 from wattledger.ledger.exporters import Interval, KnownExporter, Machine, identify, outside
 from wattledger.ledger.journal import EpochKey, Journal, Posting
 from wattledger.ledger.schema import Epoch
 from wattledger.ledger.scrapes import EpochSamples, Scrapes, Target, nearest
 from wattledger.periods import DAY, HOUR
-from wattledger.records import DATAFLOW_NODE_PREFIX, SLOTS, EmissionFactor, Origin
+from wattledger.records import SLOTS, EmissionFactor, Origin
 
 _RIGHT_CLOCK_SECONDS = 10
 """A tick is a few seconds old when it is scraped, so a smaller difference is no skew."""
@@ -28,7 +28,7 @@ _IDLE = [float(share == "idle") for _, share in SLOTS]
 
 
 def book_intensities(connection: Connection, scrapes: Scrapes) -> None:
-    """The collector's own gauge stands in wherever no provider's timeline reaches."""
+    """Stores the scraped intensity gauge, which stands in wherever no provider's timeline reaches."""
     for zone, values in scrapes.live_intensities.items():
         by_slot = {slots.slot_start(moment): moment for moment in sorted(values)}
         found: dict[int, tuple[float, str]] = {}
@@ -42,15 +42,25 @@ def book_intensities(connection: Connection, scrapes: Scrapes) -> None:
 
 
 def book(journal: Journal, scrapes: Scrapes, default_factor: EmissionFactor) -> None:
-    """`default_factor` stands in for factors that a node's series lack."""
+    """Books and saves what is new in `scrapes`. `default_factor` stands in where a node publishes none."""
     journal.load_epochs(key for target in scrapes.targets.values() for key in target.epochs)
-    changed = []
+    changed, silences, node_times = [], [], set()
     for machine in identify(journal, scrapes.targets):
         machine.take_turns()
         for exporter, target in machine.scraped:
+            times = target.times()
+            if not exporter.is_dataflow and not exporter.duplicate:
+                node_times.update(times)
+                pauses = silence.long_pauses(exporter.last_scrape, times)
+                silences += [silence.Silence(exporter.id, *pause) for pause in pauses]
             _ExporterBooking(journal, machine, exporter, target, default_factor).run()
             changed.append(exporter.row())
-    rows.store(journal.connection, schema.exporters, changed)
+    coverage, connection = journal.coverage, journal.connection
+    outages = silence.long_pauses(coverage.last_scrape, node_times)
+    coverage.last_scrape = max([coverage.last_scrape or 0, *node_times])
+    rows.store(connection, schema.exporters, changed)
+    journal.save()
+    silence.store_gaps(connection, silences + silence.after_outages(connection, outages))
 
 
 class _ExporterBooking:
@@ -68,11 +78,12 @@ class _ExporterBooking:
         self._factor_set_ids: dict[tuple[str, float], int] = {}
         self._skews = sorted((moment, moment - tick) for moment, tick in target.ticks[()].items())
         self._modelled = _modelled_shares(target)
-        self._is_dataflow = exporter.address.node.startswith(DATAFLOW_NODE_PREFIX)
+        self._is_dataflow = exporter.is_dataflow
         self._taken = machine.turns_of_others(exporter) + self._straight_from_google()
         # Whether a duplicate's latest use is the other exporter's to book is not known yet.
         self._horizon = machine.turn_end if exporter.duplicate else math.inf
         self._job_joules = 0.0
+        self._ticks_seen = self._follow_ticks()
 
     def run(self) -> None:
         exporter, coverage, times = self._exporter, self._journal.coverage, self._times
@@ -87,8 +98,19 @@ class _ExporterBooking:
         coverage.read_through = max(coverage.read_through or 0, times[-1])
         exporter.last_scrape = max(exporter.last_scrape, times[-1])
 
+    def _follow_ticks(self) -> dict[float, float]:
+        """Maps each scrape to the first with the same tick. On a full disk, a node's tick stands still."""
+        exporter = self._exporter
+        seen = {exporter.last_scrape: exporter.tick_seen} if exporter.tick_seen else {}
+        for moment, tick in sorted(self._target.ticks[()].items()):
+            if moment > exporter.last_scrape:
+                if tick != exporter.tick:
+                    exporter.tick, exporter.tick_seen = tick, moment
+                seen[moment] = exporter.tick_seen
+        return seen
+
     def _straight_from_google(self) -> list[Interval]:
-        """Dataflow's counters in Prometheus count only for the time before the ledger took its minutes."""
+        """Returns the time for which Dataflow is booked directly, so that its counters must not be."""
         coverage = self._journal.coverage
         goes_on_from_them = coverage.dataflow_imported and not self._skews
         if self._is_dataflow and coverage.dataflow_from is not None and not goes_on_from_them:
@@ -114,8 +136,9 @@ class _ExporterBooking:
                 booked, epoch.last_use_time = joules, use_time
             epoch.scrape_time = max(epoch.scrape_time, moment)
         else:
-            # A node that runs 0.1.0 tells of no end, but its epochs leave.
-            epoch.ended |= bool(samples.end) or times[-1] < self._times[-1] - _LONGEST_TICK_SECONDS
+            # A node that runs 0.1.0 tells of no end, but its epochs leave. In a long pause, that goes unseen.
+            later = self._times[bisect_right(self._times, times[-1] + _LONGEST_TICK_SECONDS) :]
+            epoch.ended |= bool(samples.end) or bool(later and later[0] - times[-1] < HELD_SECONDS)
         epoch.set_joules(booked)
 
     def _post(self, epoch: Epoch, zone: str, moment: float, use_time: float, grown: list[float]) -> None:
@@ -123,7 +146,8 @@ class _ExporterBooking:
         if start == use_time:  # One of a scrape's series was stored later than the others.
             start = max(epoch.start_time, start - _LONGEST_TICK_SECONDS)
         elif not self._is_dataflow:  # It had not grown by the scrape before, so it rested until about then.
-            start = min(use_time, max(start, epoch.scrape_time - _LONGEST_TICK_SECONDS))
+            rested_until = self._ticks_seen.get(epoch.scrape_time, epoch.scrape_time) - _LONGEST_TICK_SECONDS
+            start = min(use_time, max(start, rested_until))
         energy = Posting(
             start, use_time, sum(grown), sum(map(mul, grown, _IDLE)), sum(map(mul, grown, self._modelled))
         )
@@ -142,7 +166,7 @@ class _ExporterBooking:
             self._journal.post(epoch.run_id, factor_set_id, part, counted)
 
     def _start(self, samples: EpochSamples, moment: float) -> float:
-        """An epoch's first use, by Prometheus's clock. A node that runs 0.1.0 tells only how long it took."""
+        """Dates an epoch's first use by Prometheus's clock. A node on 0.1.0 tells only the duration."""
         start = min(self._told_start(samples, moment), moment - samples.duration.get(moment, 0))
         return max(start, moment - _OLDEST_USE_SECONDS)
 
@@ -154,7 +178,7 @@ class _ExporterBooking:
         return max(epoch.last_use_time, min(use_time, moment))
 
     def _told_start(self, samples: EpochSamples, moment: float) -> float:
-        """The node's own word, less its clock's skew; infinite if it gives none."""
+        """Returns the start that the node published, less its clock's skew; or infinity if there is none."""
         index = bisect_right(self._skews, (moment, math.inf))
         if not index or moment not in samples.start:
             return math.inf
@@ -184,7 +208,7 @@ class _ExporterBooking:
 
 
 def _modelled_shares(target: Target) -> list[float]:
-    """For each of `SLOTS`, the part of its component's energy that came from a power model."""
+    """Returns, for each of `SLOTS`, the part of its component's energy that came from a power model."""
     grown: dict[tuple[str, bool], float] = defaultdict(float)
     totals: dict[tuple[str, bool], float] = defaultdict(float)
     for (component, method, _), values in target.devices.items():

@@ -48,7 +48,7 @@ class Budget(Struct):
         return _matches(self.scope, labels) and not any(_matches(other, labels) for other in self.exceptions)
 
     def name(self, labels: Labels) -> str:
-        """`labels` is the scope, or one of those that it stands for."""
+        """Names the budget for `labels`, which are its scope or one that its `*` stands for."""
         if self.given_name:
             each = [labels[label] for label, value in self.scope.items() if value != labels[label]]
             return f"{self.given_name} ({', '.join(each)})" if each else self.given_name
@@ -62,7 +62,7 @@ class Budget(Struct):
 
 
 def _matches(scope: Labels, labels: Labels) -> bool:
-    """`none` is not a team or a user, but everything that has none."""
+    """Whether a scope covers these labels. `*` leaves out `none`, which is not a team or a user."""
     return all(
         labels[label] != UNKNOWN if value == EACH else labels[label] == value
         for label, value in scope.items()
@@ -91,7 +91,7 @@ def read_budgets(configs: Sequence[BudgetConfig]) -> list[Budget]:
 
 
 def _outranks(other: Budget, budget: Budget) -> bool:
-    """The narrower wins. Between a team's every user and a user's every team, the team does."""
+    """Whether `other` replaces `budget` where both apply. The narrower wins, and a team beats a user."""
     return _named(other) > _named(budget) or budget.scope.get("team") == EACH != other.scope["team"]
 
 

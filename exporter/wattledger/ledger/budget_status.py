@@ -61,7 +61,7 @@ class BudgetEvaluator:
         self._history = cache(lambda source: History(shared, source, now))
 
     def calendar(self, for_report: bool = False) -> Iterator[BudgetStatus]:
-        """A report needs no burn rates. If it ends with a period, it is about that one and not the next."""
+        """Evaluates the calendar budgets. A report that ends with a period is about that period."""
 
         @cache
         def outlook(source: ScopeKind, kind: str) -> Outlook:
@@ -80,7 +80,7 @@ class BudgetEvaluator:
             yield BudgetUse(labels["budget"], budget.period, scope, *figures)
 
     def caps(self, runs: Sequence[Run], groups: dict[int, Group]) -> Iterator[BudgetStatus]:
-        """Each cap on runs, with the largest of `runs` under it and the others that are near it or over."""
+        """Yields each cap on runs, its largest run, and its others that are near it or over."""
         caps = [budget for budget in self._budgets if budget.period == "run"]
         uses: dict[tuple[str, ...], Use] = defaultdict(Use)
         for run in runs if caps else ():
@@ -101,7 +101,7 @@ class BudgetEvaluator:
                 yield BudgetStatus(ours | {"scope": "job"} | labels, cap, used=used)
 
     def unmatched_seconds(self, budgets: Sequence[Budget]) -> Iterator[float | None]:
-        """For each, the length of the known history if no job in it matches, and otherwise None."""
+        """Yields None for a budget that some job has matched, and otherwise the history's length."""
         keys_of = cache(lambda source: self._history(source).keys())
         for budget in budgets:
             history, keys, by = self._history(budget.source), keys_of(budget.source), budget.source.by

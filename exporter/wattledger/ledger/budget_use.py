@@ -21,7 +21,7 @@ class BudgetUse(Struct):
 
 
 def fullest_first(budgets: Iterable[BudgetUse], filters: Labels) -> list[BudgetUse]:
-    """Only those of what `filters` select."""
+    """Keeps the budgets of what `filters` select, and sorts them by the share that is used."""
     wanted = {label: value for label, value in filters.items() if label in SCOPE_LABELS}
     kept = [budget for budget in budgets if budget.limit and wanted.items() <= budget.scope.items()]
     for budget in kept:

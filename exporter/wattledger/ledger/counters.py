@@ -23,7 +23,7 @@ def groups(connection: Connection) -> dict[int, Group]:
 
 
 def shown_runs(connection: Connection, now: float) -> list[Run]:
-    """Oldest first. After catching up on weeks, there may be too many to show."""
+    """Loads the runs to publish, oldest first. After a long catch-up, only the newest fit."""
     run = schema.runs.c
     recent = select(run.id).where(
         run.read_time > now - ON_SHOW_SECONDS, run.kwh > 0, run.job_name != UNATTRIBUTED
@@ -33,7 +33,7 @@ def shown_runs(connection: Connection, now: float) -> list[Run]:
 
 
 def recent_epochs_of_divided_runs(connection: Connection, runs: Iterable[Run], now: float) -> list[Epoch]:
-    """For the runs that have several epochs, those that a node may still publish."""
+    """Loads the epochs that a node may still publish, for those runs that have several."""
     epoch = schema.epochs.c
     divided: list[int] = []
     for ids in rows.chunks(run.id for run in runs):
@@ -46,7 +46,7 @@ def recent_epochs_of_divided_runs(connection: Connection, runs: Iterable[Run], n
 
 
 def dataflow_epochs(connection: Connection, now: float, limit: int) -> dict[EpochEnergy, float]:
-    """Those of the Dataflow jobs that are running or have just ended, each with its job's grams for a kWh."""
+    """Loads the epochs of running and just-ended Dataflow jobs, each with its job's grams for a kWh."""
     run, epoch, group = schema.runs.c, schema.epochs.c, schema.groups.c
     names = group.cluster, group.grid_zone, run.job_id, run.job_name, group.team, group.user
     query = select(*names, run.grams / run.kwh, schema.epochs).select_from(
@@ -76,7 +76,7 @@ def duplicates(connection: Connection, now: float) -> list[KnownExporter]:
 
 
 def with_unattributed_energy(connection: Connection, now: float) -> list[tuple[KnownExporter, float]]:
-    """The exporters whose audit has found energy missing in the last hour, and the joules."""
+    """Lists the exporters whose audit found energy missing in the last hour, with the joules."""
     table, gap = schema.exporters, schema.gaps.c
     nodes = select(gap.node).where(gap.reason == audit.MISSED, gap.end_time > now - HOUR)
     found = map(KnownExporter.of, rows.load(connection, table, ExporterRow, table.c.node.in_(nodes)))

@@ -16,8 +16,9 @@ _HELD_SECONDS = 600
 
 class Coverage(Struct):
     first_scrape: float | None = None
+    last_scrape: float | None = None
     read_through: float | None = None
-    """The nodes' counters have been read from the one time to the other."""
+    """The nodes' counters have been read from the first to this time, which may be after the last."""
     dataflow_from: float | None = None
     """From then on, Dataflow's minutes come straight from Google."""
     dataflow_polled: float | None = None

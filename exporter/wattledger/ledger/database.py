@@ -71,7 +71,7 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        """All or nothing, and one at a time, also among several collectors."""
+        """Begins a transaction that writes. Only one runs at a time, also among several collectors."""
         self.open()
         self._verify()
         with self._transaction(write=True) as connection:
@@ -120,7 +120,7 @@ class Database:
             connection.commit()
 
     def _format(self, connection: Connection) -> str | None:
-        """None for a PostgreSQL database that holds no ledger yet."""
+        """Checks and returns the stored format; None for a PostgreSQL database with no ledger yet."""
         found = None
         if sqlalchemy.inspect(connection).has_table("alembic_version"):
             found = connection.scalar(text("SELECT version_num FROM alembic_version"))
@@ -185,6 +185,8 @@ def _sqlite(path: Path, **options: object) -> Engine:
 def _postgres(url: str) -> Engine:
     try:
         given = sqlalchemy.make_url(url)
+        if "@" in (given.host or ""):  # The rest of the password would be shown as the host.
+            raise UserError("ledger.url: write an @ in the password as %40")
         parsed = given.set(drivername="postgresql+psycopg", query={**_POSTGRES_SETTINGS, **given.query})
         return sqlalchemy.create_engine(parsed, pool_pre_ping=True)
     except ImportError:
@@ -196,7 +198,7 @@ def _postgres(url: str) -> Engine:
 
 
 def _migrate(connection: Connection, found: str | None) -> None:
-    """From the format `found` to the newest. The views hold no data, so they are made anew."""
+    """Migrates from the format `found` to the newest. The views hold no data, so they are made anew."""
     from alembic import command
     from alembic.config import Config
 

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count, pairwise
+from statistics import median
 
 import msgspec
 from msgspec import Struct
@@ -14,6 +15,7 @@ from wattledger.ledger import rows, schema
 from wattledger.ledger.journal import EpochKey, Journal
 from wattledger.ledger.schema import ExporterRow
 from wattledger.ledger.scrapes import Address, Target
+from wattledger.records import DATAFLOW_NODE_PREFIX
 
 Interval = tuple[float, float]
 
@@ -43,14 +45,21 @@ class KnownExporter(Struct):
     last_scrape: float = 0.0
     scrape_interval: float = 0.0
     turns: list[Interval] = []
-    """The times for which it speaks for its machine."""
+    """The times for which it is the one that is counted for its machine."""
     duplicate: bool = False
-    """Another exporter speaks for its machine now."""
+    """Another exporter is counted for its machine now."""
     device_joules: dict[str, float] = {}
+    tick: float = 0.0
+    tick_seen: float = 0.0
+    """Its latest tick, and the first scrape that showed it."""
     gap_seconds: float = 0.0
     shortfall_joules: float = 0.0
     """How much more its devices have grown than its jobs and `unattributed`."""
     unattributed: list[Unattributed] = []
+
+    @property
+    def is_dataflow(self) -> bool:
+        return self.address.node.startswith(DATAFLOW_NODE_PREFIX)
 
     @property
     def turn_end(self) -> float:
@@ -72,20 +81,26 @@ class Machine(Struct):
     scraped: list[tuple[KnownExporter, Target]] = []
 
     def take_turns(self) -> None:
-        """The exporter that spoke last goes on. Another takes over once that one has fallen silent."""
-        self.scraped.sort(key=lambda pair: (-pair[0].turn_end, pair[0].first_scrape, pair[0].id))
-        for exporter, target in self.scraped:
-            times = target.times()
-            if len(times) > 1:
-                exporter.scrape_interval = min(_LONGEST_INTERVAL, max(b - a for a, b in pairwise(times)))
-            speaker = max(self.exporters, key=lambda other: other.turn_end)
-            silence = max(_LEAST_SILENCE_SECONDS, _MISSED_SCRAPES * speaker.scrape_interval)
-            if not speaker.turns:
-                exporter.turns.append((0, times[-1]))
-            elif speaker is exporter:
-                exporter.turns[-1] = exporter.turns[-1][0], max(exporter.turn_end, times[-1])
-            elif times[-1] > speaker.turn_end + silence:
-                exporter.turns.append((speaker.turn_end, times[-1]))
+        """Decides which exporter is counted: the same as before, until that one has fallen silent."""
+        times = {exporter.id: target.times() for exporter, target in self.scraped}
+        for exporter, _ in self.scraped:
+            if pauses := [after - before for before, after in pairwise(times[exporter.id])]:
+                exporter.scrape_interval = min(_LONGEST_INTERVAL, median(pauses))
+        scrapes = ((moment, exporter) for exporter, _ in self.scraped for moment in times[exporter.id])
+        counted = max(self.exporters, key=lambda exporter: exporter.turn_end)
+        for moment, exporter in sorted(scrapes, key=lambda scrape: (scrape[0], scrape[1].id)):
+            if not counted.turns:
+                counted = exporter
+                exporter.turns.append((0, moment))
+            elif exporter is counted:
+                exporter.turns[-1] = exporter.turns[-1][0], max(exporter.turn_end, moment)
+            else:
+                patience = max(_LEAST_SILENCE_SECONDS, _MISSED_SCRAPES * counted.scrape_interval)
+                # After an outage of both, the one that was counted may only be a little later.
+                soon = (moment <= later <= moment + patience for later in times.get(counted.id, ()))
+                if moment > counted.turn_end + patience and not any(soon):
+                    exporter.turns.append((counted.turn_end, moment))
+                    counted = exporter
         end = self.turn_end
         for exporter, _ in self.scraped:
             exporter.duplicate = exporter.turn_end < end
@@ -99,7 +114,7 @@ class Machine(Struct):
 
 
 def outside(start: float, end: float, taken: Sequence[Interval]) -> Iterable[Interval]:
-    """The parts of a time that none of the sorted intervals `taken` covers."""
+    """Yields the parts of a time that none of the sorted intervals `taken` covers."""
     for taken_start, taken_end in taken:
         if taken_end >= start and taken_start < end:
             if taken_start > start:
@@ -111,7 +126,7 @@ def outside(start: float, end: float, taken: Sequence[Interval]) -> Iterable[Int
 
 
 def identify(journal: Journal, targets: dict[Address, Target]) -> list[Machine]:
-    """A target is the exporter whose epochs it shows, or else the one that last had its address."""
+    """Matches each target to the exporter whose epochs it shows, or else to the last at its address."""
     table = schema.exporters.c
     machines: dict[str, Machine] = defaultdict(Machine)
     known: dict[int, KnownExporter] = {}
@@ -124,26 +139,37 @@ def identify(journal: Journal, targets: dict[Address, Target]) -> list[Machine]:
         key: known[epoch.exporter_id] for key, epoch in journal.epochs.items() if epoch.exporter_id in known
     }
     new_ids = count(rows.next_id(journal.connection, schema.exporters))
-    machine_of_gpu: dict[str, str] = {}
     merged: dict[int, Target] = {}
-    # Known ones first, so that a newcomer finds the machine that has its GPUs.
-    for address, target in sorted(
-        targets.items(), key=lambda item: (item[0] not in by_address, item[1].times())
-    ):
-        gpus = [device for _, _, device in target.devices if _GPU_UUID.fullmatch(device)]
+    # The address that was scraped last is the one that an exporter keeps.
+    for address, target in sorted(targets.items(), key=lambda item: max(item[1].gauge_times(), default=0)):
         exporter = next(filter(None, map(by_epoch.get, target.epochs)), None) or by_address.get(address)
         if exporter is None:
-            named = f"{address.cluster}/{address.node or address.instance}"
-            machine = next(filter(None, map(machine_of_gpu.get, gpus)), named)
+            machine = f"{address.cluster}/{address.node or address.instance}"
             exporter = KnownExporter(next(new_ids), address, machine, target.times()[0])
             known[exporter.id] = exporter
         exporter.address = address
         by_epoch |= dict.fromkeys(target.epochs, exporter)
-        machine_of_gpu |= dict.fromkeys(gpus, exporter.machine)
         if merged.setdefault(exporter.id, target) is not target:
             merged[exporter.id].merge(target)
+    _join_by_gpu([(known[exporter_id], merged[exporter_id]) for exporter_id in sorted(merged)])
     for exporter in known.values():
         machines[exporter.machine].exporters.append(exporter)
         if exporter.id in merged:
             machines[exporter.machine].scraped.append((exporter, merged[exporter.id]))
     return [machine for machine in machines.values() if machine.scraped]
+
+
+def _join_by_gpu(scraped: Sequence[tuple[KnownExporter, Target]]) -> None:
+    """Puts exporters on one machine if the same GPU's counter grows on both at once.
+
+    An exporter goes on publishing the counter of a GPU that has left, so showing the same one proves nothing.
+    """
+    seen: dict[str, list[tuple[KnownExporter, float, float]]] = defaultdict(list)
+    for exporter, target in scraped:
+        for (_, _, device), values in target.devices.items():
+            steps = pairwise(sorted(values.items())) if _GPU_UUID.fullmatch(device) else ()
+            if growing := [after for (_, low), (after, high) in steps if high > low]:
+                for other, start, end in seen[device]:
+                    if other.machine != exporter.machine and start < growing[-1] and growing[0] < end:
+                        exporter.machine, exporter.turns = other.machine, []
+                seen[device].append((exporter, growing[0], growing[-1]))

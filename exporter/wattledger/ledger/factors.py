@@ -15,7 +15,9 @@ SCRAPED = "prometheus"
 """The source of an intensity that was read from the collector's own gauge in Prometheus."""
 HELD = "prometheus, held"
 """The same, status in for a later slot in which the gauge was not scraped."""
-_RANKS = {HELD: 0, SCRAPED: 1}
+HELD_BY_PROVIDER = "provider, held"
+"""A provider's last value, standing in for a later slot for which it has given none."""
+_RANKS = {HELD: 0, SCRAPED: 1, HELD_BY_PROVIDER: 1}
 _PROVIDER_RANK = 2
 
 
@@ -30,7 +32,7 @@ class Factors:
         self._live: dict[tuple[str, int], tuple[list[float], list[float]] | None] = {}
 
     def carbon(self, factor_set_id: int, day: int, first: int, kwh: Sequence[float]) -> tuple[float, float]:
-        """The grams of the energy in the slots from `first` on, and their part that has a live intensity."""
+        """Prices the slots from `first` on. Returns their grams, and the part with a live intensity."""
         factor_set = self.factor_sets[factor_set_id]
         if not (live := self._live_on(factor_set.grid_zone, day)):
             return sum(kwh) * factor_set.pue * factor_set.grams_per_kwh, 0.0
@@ -40,7 +42,7 @@ class Factors:
         return live_grams + other_kwh * factor_set.pue * factor_set.grams_per_kwh, live_grams
 
     def _live_on(self, zone: str, day: int) -> tuple[list[float], list[float]] | None:
-        """Each slot's intensity or zero; and 1 for each slot that has none, if any has none."""
+        """Returns each slot's live intensity or zero, and a 1 for each slot that has none, if any."""
         if (zone, day) not in self._live:
             intensities, lacking = [0.0] * SLOTS_PER_DAY, [1.0] * SLOTS_PER_DAY
             found = _stored(self._connection, zone, day * DAY, (day + 1) * DAY - 1)
@@ -52,7 +54,7 @@ class Factors:
 
 
 def store_intensities(connection: Connection, zone: str, found: Mapping[int, tuple[float, str]]) -> None:
-    """`found` has an intensity and its source for each slot's start. A provider outranks the gauge."""
+    """Stores an intensity and its source by each slot's start, and reprices what has changed."""
     if not found:
         return
     stored = {row.start_time: row for row in _stored(connection, zone, min(found), max(found))}

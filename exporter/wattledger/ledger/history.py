@@ -36,7 +36,7 @@ class SharedUsage:
         self._read: dict[tuple[float, float, bool], dict[str | None, list[tuple[Key, Use]]]] = {}
 
     def between(self, start: float, end: float, job_name: str | None) -> list[tuple[Key, Use]]:
-        """By `_LABELS`."""
+        """Returns the use in a window, keyed by the values of `_LABELS`."""
         named = job_name is not None
         if (start, end, named) not in self._read:
             by, filters = (_LABELS, {"job_name": self._job_names}) if named else (_LABELS[:-1], {})
@@ -79,7 +79,7 @@ class History:
         return window
 
     def keys(self) -> set[Key]:
-        """The scopes that have ever used anything."""
+        """Returns the scopes that have ever used anything."""
         source, connection = self.source, self._usage.connection
         query = select(1, *(COLUMNS[label] for label in source.by)).distinct()
         if source.job_name:

@@ -90,7 +90,7 @@ class Journal:
         return opened
 
     def run_at(self, name: JobName, place: Place, moment: float) -> Run:
-        """The run of this job that was going on at about that time, or else a new one."""
+        """Finds the run of this job that was going on at about that time, or else opens one."""
         labels = place.cluster, name.scheduler, name.team, name.user, place.grid_zone
         if labels not in self._group_ids:
             group_id = self._group_ids[labels] = max(self._groups, default=0) + 1
@@ -121,7 +121,7 @@ class Journal:
         return self._factor_set_ids[key]
 
     def post(self, run_id: int, factor_set_id: int, energy: Posting, counted: bool) -> None:
-        """Only what is `counted` reaches the published counters. Only what is not may be negative."""
+        """Adds energy to a run. If it is `counted`, it reaches the published counters too."""
         start, end = energy.start, energy.end
         run, factor, coverage = self._runs[run_id], self._factors.factor_sets[factor_set_id], self.coverage
         run.start_time, run.end_time = min(run.start_time, start), max(run.end_time, end)

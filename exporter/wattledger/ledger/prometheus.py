@@ -40,7 +40,7 @@ _SERIES = msgspec.json.Decoder(Series, strict=False)
 
 
 def quoted(text: str) -> str:
-    """A PromQL string. JSON's escapes are a subset of Go's."""
+    """Quotes text as a PromQL string. JSON's escapes are a subset of Go's."""
     return json.dumps(text.encode(errors="replace").decode(), ensure_ascii=False)
 
 
@@ -66,12 +66,12 @@ class Prometheus(Endpoint):
         return self._query("query", query=promql, time=f"{at:.3f}")
 
     def steps(self, promql: str, start: int, end: int, step: int) -> list[Sample]:
-        """The values over time of a query that gives one series."""
+        """Runs a range query that gives one series, and returns its samples."""
         found = self._query("query_range", query=promql, start=str(start), end=str(end), step=str(step))
         return [sample for series in found for sample in series.values]
 
     def _query(self, path: str, **form: str) -> Iterator[Series]:
-        """Each series is decoded only when it is needed, since decoded they take several times the memory."""
+        """Runs a query, and decodes its series one at a time to save memory."""
         status, body = self.ask("POST", f"/api/v1/{path}", form | _WHOLE_ANSWERS)
         try:
             reply = msgspec.json.decode(body, type=_QueryReply)

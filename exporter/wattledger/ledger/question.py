@@ -22,7 +22,7 @@ PARAMETERS = {"usage": (*_COMMON, "by"), "jobs": (*_COMMON, "limit", "after"), "
 class Question:
     def __init__(self, kind: str, given: Mapping[str, Sequence[str]], timezone: str, now: int) -> None:
         """`kind` is one of `PARAMETERS`, and `timezone` the site's."""
-        self.kind = kind
+        self.kind, self.now = kind, now
         self._given = {name.replace("-", "_"): values for name, values in given.items()}
         for name, values in self._given.items():
             if name not in PARAMETERS[kind]:

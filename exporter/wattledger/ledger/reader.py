@@ -29,12 +29,14 @@ LATE_SAMPLES_SECONDS = 6 * HOUR
 _SETTLE_SECONDS = 30
 """A scrape's series may be stored this much apart."""
 _SAMPLES_PER_READING = 1_000_000
+_FIRST_READING_MINUTES = 4
 _LONGEST_READING_SECONDS = DAY
 _EMPTY_STRIDE_SECONDS = 7 * DAY
 """With the minutes that are watched, it stays under Prometheus's limit of 11,000 steps."""
 _SCRAPES = f"sum(count_over_time({scrapes.PUE}[1m]))"
 _OLD_RULES = 'max(timestamp(wattledger:ledger{book="opened"}))'
 """Only the recording rules of 0.1.0 have this series."""
+_OLD_RULES_SECONDS = 90
 
 
 class _Position(Struct):
@@ -56,7 +58,7 @@ class _ReadingPlan(Struct):
     old_rules_until: float
 
     def advance(self, minute: int) -> None:
-        """All that was due up to this minute has been read. The newest minutes are read again."""
+        """Records that all up to this minute was read. The newest minutes will be read again."""
         position, settled = self.position, min(minute, _floor(self.now - _SETTLE_SECONDS))
         position.minute = max(position.minute, settled)
         position.counts |= {end: count for end, count in self.due.items() if end <= settled}
@@ -78,6 +80,8 @@ class Reader:
         self.counting = _SCRAPES
         """Only the minutes from `since` on are read, and only those in which this query counts something."""
         self._samples_per_count = 200.0
+        self._most_minutes = _FIRST_READING_MINUTES
+        """It doubles after each reading that succeeds, and halves after one that Prometheus refuses."""
         self.faults: dict[str, UserError] = {}
         """By URL, the sources that the last `read` had to do without."""
 
@@ -113,16 +117,22 @@ class Reader:
         return plans
 
     def _position(self, source: Prometheus, until: float) -> _Position:
+        """Loads how far a source has been read. For a new one, it stores where to begin."""
         with self._database.read() as connection:
             if position := rows.load_state(connection, _state_name(source.url), _Position):
                 return position
-            coverage = Coverage.load(connection)
-            if self.since is not None or not coverage.caught_up:
-                return _Position(_floor(until - LOOK_BACK_SECONDS if self.since is None else self.since))
-            # A replica that is new to us need not be read from its beginning, but may hold missed jobs.
-            missed = select(func.min(schema.gaps.c.start_time)).where(schema.gaps.c.reason == audit.MISSED)
-            since = earliest(coverage.read_through or until - LOOK_BACK_SECONDS, connection.scalar(missed))
-            return _Position(_floor(since))
+        with self._database.write() as connection:
+            coverage, since = Coverage.load(connection), until - LOOK_BACK_SECONDS
+            if self.since is not None:
+                since = self.since
+            elif coverage.caught_up and coverage.first_scrape is not None:
+                # A replica that is added later need not be read from its beginning, but may hold missed jobs.
+                missed = select(func.min(schema.gaps.c.start_time)).where(
+                    schema.gaps.c.reason == audit.MISSED
+                )
+                since = earliest(coverage.read_through, connection.scalar(missed))
+            rows.store_state(connection, _state_name(source.url), position := _Position(_floor(since)))
+            return position
 
     def _plan_source(
         self, source: Prometheus, position: _Position, until: float, stride: int
@@ -135,21 +145,26 @@ class Reader:
         due = {int(minute): count for minute, count in counts if count > position.counts.get(int(minute), 0)}
         old_rules_until = 0.0
         if due and (evaluations := source.steps(_OLD_RULES, min(due), end, MINUTE)):
-            # Rules that ran until the end of what we see will also count what was scraped since.
-            seen_at, evaluated = evaluations[-1]
-            still_running = seen_at == end and min(end, now) - evaluated < 2 * MINUTE
-            old_rules_until = min(end, now) if still_running else evaluated
+            seen_at, old_rules_until = evaluations[-1]
+            # If they still run, they will count the scrapes since their last evaluation too. So those wait.
+            if seen_at == end and min(end, now) - old_rules_until < _OLD_RULES_SECONDS:
+                if end <= now:
+                    old_rules_until = end
+                else:
+                    now = old_rules_until
+                    due = {minute: count for minute, count in due.items() if minute - MINUTE < now}
         return _ReadingPlan(source, position, now, end, due, old_rules_until)
 
     def _next_minutes(self, plans: Sequence[_ReadingPlan], end: int) -> list[int]:
-        """The next that are due, as many as one reading should hold."""
+        """Picks the next minutes that are due, as many as one reading should hold."""
         minutes: list[int] = []
         samples = 0.0
         for minute in sorted({minute for plan in plans for minute in plan.due if minute <= end}):
             samples += sum(plan.due.get(minute, 0) for plan in plans) * self._samples_per_count
-            if minutes and (
-                (samples > _SAMPLES_PER_READING and len(minutes) > 2) or _far(plans, minutes, minute)
-            ):
+            is_full = len(minutes) >= self._most_minutes or (
+                samples > _SAMPLES_PER_READING and len(minutes) > 2
+            )
+            if minutes and (is_full or _far(plans, minutes, minute)):
                 break
             minutes.append(minute)
         return minutes
@@ -164,9 +179,13 @@ class Reader:
                     counted += sum(counts)
                 except UserError as error:
                     self.faults[plan.source.url] = error
+        if any(plan.source.url in self.faults for plan in plans):
+            self._most_minutes = max(1, min(self._most_minutes, (last - first) // MINUTE + 1) // 2)
+        else:
+            self._most_minutes = min(2 * self._most_minutes, _LONGEST_READING_SECONDS // MINUTE)
         if counted:
             self._samples_per_count = found.sample_count / counted
-        found.drop_unscraped()
+        found.finish()
         with self._database.write() as connection:
             booking.book_intensities(connection, found)
             journal = Journal(connection, now, self._price)
@@ -174,10 +193,7 @@ class Reader:
             coverage.uncounted_until = max(
                 coverage.uncounted_until, *(plan.old_rules_until for plan in plans)
             )
-            outages = silence.outages(found, coverage.read_through)
             booking.book(journal, found, self._factor)
-            journal.save()
-            silence.note_nodes_gone(connection, outages)
             for plan in plans:
                 if plan.source.url not in self.faults:
                     plan.advance(last)
@@ -198,10 +214,11 @@ class Reader:
                 coverage.store(connection)
                 down = {target for target, up in targets.items() if not up}
                 positions = (rows.load_state(connection, _state_name(url), _Position) for url in self.faults)
-                silence.note_failing(connection, down, [each.minute for each in positions if each], now)
+                unread = [position.minute for position in positions if position]
+                silence.store_gaps(connection, silence.out_of_reach(connection, down, unread, now))
 
     def _targets(self, plans: Sequence[_ReadingPlan]) -> dict[tuple[str, str], bool]:
-        """By job and instance: whether any replica's last scrape succeeded."""
+        """Returns, by job and instance, whether any replica's last scrape succeeded."""
         targets: dict[tuple[str, str], bool] = {}
         for plan in plans:
             try:

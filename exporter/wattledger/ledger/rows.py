@@ -34,7 +34,7 @@ def load(connection: Connection, table: Table, kind: type[Row], *where: Conditio
 def load_among(
     connection: Connection, column: Column[Any], values: Iterable[object], kind: type[Row], *where: Condition
 ) -> list[Row]:
-    """The rows whose `column` holds one of `values`."""
+    """Loads the rows whose `column` holds one of `values`."""
     parts = (load(connection, column.table, kind, column.in_(chunk), *where) for chunk in chunks(values))
     return [row for part in parts for row in part]
 
@@ -51,7 +51,7 @@ def store(connection: Connection, table: Table, rows: Collection[Struct]) -> Non
 
 
 def next_id(connection: Connection, table: Table) -> int:
-    """Safe, since only one transaction writes at a time."""
+    """Returns an unused id. That is safe, since only one transaction writes at a time."""
     return (connection.scalar(select(func.max(table.c.id))) or 0) + 1
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, or_, select
 
 from wattledger.errors import UserError
-from wattledger.ledger import schema, slots
+from wattledger.ledger import schema
 from wattledger.ledger.coverage import LATE_SECONDS
 from wattledger.ledger.rows import Query
 from wattledger.ledger.usage import COLUMNS, RUNS, Filters, conditions
@@ -40,9 +40,8 @@ def select_runs(filters: Filters, within: Period | None = None) -> Query:
     run, epoch = schema.runs.c, schema.epochs.c
     is_open = select(1).where(epoch.run_id == run.id, ~epoch.ended).exists()
     query = select(run.id, run.start_time, run.end_time, ~is_open, *(COLUMNS[label] for label in JOB_COLUMNS))
-    if within:  # A range takes its share of a slot that it cuts, whenever in that slot a job ran.
-        last_slot = slots.slot_start(within.end - 1) + slots.SLOT_SECONDS
-        query = query.where(run.end_time > slots.slot_start(within.start), run.start_time < last_slot)
+    if within:
+        query = query.where(run.end_time > within.start, run.start_time < within.end)
     return query.select_from(RUNS).where(run.kwh > 0, *conditions(filters))
 
 
@@ -56,7 +55,7 @@ def load_runs(connection: Connection, query: Query) -> list[RunInfo]:
 def find_job(
     connection: Connection, wanted: str, filters: Filters, within: Period | None
 ) -> tuple[list[RunInfo], list[list[RunInfo]]]:
-    """The runs of the latest job that ran `within` under this id or name, and of others with its id."""
+    """Finds the latest job that ran `within` under this id or name, and other jobs with its id."""
     runs = _by_id(connection, wanted, filters)
     if not any(_ran(run, within) for run in runs):
         runs = _by_name(connection, wanted, filters, within)
@@ -77,7 +76,7 @@ def find_job(
 
 
 def running_seconds(runs: Sequence[RunInfo]) -> float:
-    """From first start to last end, less any time between runs."""
+    """Returns the time from the first start to the last end, less any time between runs."""
     seconds = reached = 0.0
     for run in runs:
         seconds += max(0, run.end - max(run.start, reached))
@@ -90,7 +89,7 @@ def _ran(run: RunInfo, within: Period | None) -> bool:
 
 
 def _by_id(connection: Connection, wanted: str, filters: Filters) -> list[RunInfo]:
-    """A number also stands for the tasks of a Slurm array, and the parts of a heterogeneous job."""
+    """Loads the runs with an id. A number also finds a Slurm array's tasks or a job's parts."""
     job_id = COLUMNS["job_id"]
     matches = [job_id == wanted]
     if wanted.isascii() and wanted.isdecimal():

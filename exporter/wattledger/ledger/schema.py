@@ -15,7 +15,7 @@ _TYPES: dict[type, Any] = {int: Integer, float: Double, str: Text, bytes: LargeB
 
 
 def _table(name: str, row: type[Struct], key: str, *indexed: str) -> Table:
-    """`key` names the primary key's columns, which must be the row's first."""
+    """Declares a table with a column for each field. `key` names the primary key's, which come first."""
     columns = []
     for field in structs.fields(row):
         kind, *optional = get_args(field.type) or [field.type]

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import permutations
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -78,10 +79,11 @@ class Target(Struct):
     prices: Family = field(default_factory=_family)
 
     def times(self) -> list[float]:
-        """When it was scraped."""
-        gauges = (*self.pues.values(), *self.devices.values())
-        moments = {moment for values in gauges for moment in values}
-        return sorted(moments.union(*(epoch.joules for epoch in self.epochs.values())))
+        """Lists the times at which it was scraped."""
+        return sorted(self.gauge_times().union(*(epoch.joules for epoch in self.epochs.values())))
+
+    def gauge_times(self) -> set[float]:
+        return {moment for values in (*self.pues.values(), *self.devices.values()) for moment in values}
 
     def merge(self, other: "Target") -> None:
         self.epochs |= other.epochs
@@ -108,9 +110,20 @@ class Scrapes:
             elif samples := [sample for sample in series.values if 0 <= sample[1] < _LARGEST_VALUE]:
                 self._add_other(name, labels, samples)
 
-    def drop_unscraped(self) -> None:
-        """A target of which only a gauge or two has been stored so far is left for the next reading."""
+    def finish(self) -> None:
+        """Drops each target of which only a stray gauge is stored so far, and links those that are one.
+
+        After a change of `cluster`, a node's finished jobs keep the old label and seem another target.
+        """
         self.targets = {address: target for address, target in self.targets.items() if target.times()}
+        by_scrape = defaultdict(list)
+        for address, target in self.targets.items():
+            by_scrape[address[1:]].append(target)
+        for siblings in by_scrape.values():
+            for target, other in permutations(siblings, 2):
+                only_others = other.gauge_times() - target.gauge_times()
+                if not only_others.isdisjoint(target.times()):
+                    other.epochs |= target.epochs
 
     def _add_other(self, name: str, labels: Labels, samples: list[Sample]) -> None:
         if name in _EPOCH_TIMES:
@@ -143,7 +156,7 @@ class Scrapes:
 
 
 def nearest(family: Family, moment: float, *prefix: str) -> tuple[tuple[str, ...], float] | None:
-    """The labels and value of the sample that is nearest in time, among series whose labels begin so."""
+    """Finds the sample nearest in time among series whose labels begin with `prefix`, and its labels."""
     best, distance = None, math.inf
     for key, values in family.items():
         if key[: len(prefix)] == prefix:
@@ -154,7 +167,7 @@ def nearest(family: Family, moment: float, *prefix: str) -> tuple[tuple[str, ...
 
 
 def own_labels(labels: Labels) -> Labels:
-    """Where a scrape adds a label that the exporter has too, the exporter's becomes exported_NAME."""
+    """Restores the exporter's labels, which become exported_NAME where a scrape adds the same."""
     for renamed, name in _renamed(tuple(labels)):
         labels[name] = labels[renamed]
     return labels
@@ -162,7 +175,7 @@ def own_labels(labels: Labels) -> Labels:
 
 @lru_cache(1000)
 def _renamed(names: tuple[str, ...]) -> list[tuple[str, str]]:
-    """A label that was renamed twice, as in a federation, is the exporter's. So those come last."""
+    """Pairs each exported_ label with its own name. One that a federation renamed twice comes last."""
     found = sorted((name for name in names if name.startswith(_RENAMED)), key=len)
     return [(name, name.replace(_RENAMED, "")) for name in found]
 
@@ -182,5 +195,5 @@ def _clean_address(*labels: str) -> Address:
 
 
 def _text(value: str) -> str:
-    """As both databases can store it."""
+    """Shortens and cleans a label, so that both databases can store it."""
     return value[:_LONGEST_LABEL].replace("\0", "\ufffd")

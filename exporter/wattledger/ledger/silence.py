@@ -1,61 +1,90 @@
-"""Marks as partial the jobs that were running on a node when its scrapes stopped."""
+"""Marks as partial the jobs that were running when their node's scrapes stopped, until they return."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, select
 
 from wattledger.ledger import rows, schema
-from wattledger.ledger.audit import GONE, HELD_SECONDS, SILENT
+from wattledger.ledger.audit import HELD_SECONDS, SILENT
 from wattledger.ledger.coverage import LATE_SECONDS
 from wattledger.ledger.exporters import Interval, KnownExporter
 from wattledger.ledger.schema import ExporterRow, Gap
-from wattledger.ledger.scrapes import Scrapes
 from wattledger.ledger.usage import RUNS
 from wattledger.periods import DAY
 
-_LONGEST_SILENCE_SECONDS = 45 * DAY
+_LONGEST_SILENCE_SECONDS = 3 * DAY
+"""A node that has failed its scrapes for longer is taken to be switched off."""
 _LONGEST_SCRAPE_SECONDS = 300
 
 
-def note_failing(
-    connection: Connection, down: set[tuple[str, str]], unread: Sequence[float], now: float
-) -> None:
-    """`down` has the job and instance of each target that Prometheus lists, but cannot scrape.
+class Silence(NamedTuple):
+    """A time in which an exporter was not scraped."""
 
-    `unread` tells how far each Prometheus that is out of reach was read. It may be a shard.
-    """
-    connection.execute(delete(schema.gaps).where(schema.gaps.c.reason == SILENT))
-    if down or unread:
-        failing = [
-            exporter
-            for exporter in _last_scraped(connection, now - _LONGEST_SILENCE_SECONDS, now - LATE_SECONDS)
-            if exporter.address[2:] in down
-            or any(abs(exporter.last_scrape - moment) < _LONGEST_SCRAPE_SECONDS for moment in unread)
-        ]
-        rows.store(
-            connection, schema.gaps, list(_running_jobs(connection, failing, SILENT, now + LATE_SECONDS))
-        )
+    exporter_id: int
+    start: float
+    end: float
 
 
-def outages(scrapes: Scrapes, read_through: float | None) -> list[Interval]:
-    """The long times, up to the last of these scrapes, in which no node was scraped."""
-    times = {moment for target in scrapes.targets.values() for moment in target.times()}
-    since = read_through or min(times, default=0)
-    moments = [since, *sorted(moment for moment in times if moment > since)]
+def long_pauses(since: float | None, times: Iterable[float]) -> list[Interval]:
+    """Finds the pauses between scrapes, from the one at `since` on, in which a job can be missed."""
+    moments = sorted({moment for moment in (*times, since) if moment and moment >= (since or 0)})
     return [(start, end) for start, end in pairwise(moments) if end - start > HELD_SECONDS]
 
 
-def note_nodes_gone(connection: Connection, found: Sequence[Interval]) -> None:
-    """A node that is not scraped after an outage has taken its counters along. One that returns has not."""
-    gap, epoch = schema.gaps.c, schema.epochs.c
-    is_back = select(1).where(
-        epoch.run_id == gap.run_id, epoch.node == gap.node, epoch.scrape_time > gap.start_time
-    )
-    connection.execute(delete(schema.gaps).where(gap.reason == GONE, is_back.exists()))
-    for start, end in found:
-        gone = _last_scraped(connection, start - _LONGEST_SCRAPE_SECONDS, start)
-        rows.store(connection, schema.gaps, list(_running_jobs(connection, gone, GONE, end)))
+def after_outages(connection: Connection, outages: Sequence[Interval]) -> list[Silence]:
+    """Finds the exporters that have not been scraped since a time in which none was."""
+    return [
+        Silence(exporter.id, exporter.last_scrape, end)
+        for start, end in outages
+        for exporter in _last_scraped(connection, start - _LONGEST_SCRAPE_SECONDS, start)
+    ]
+
+
+def out_of_reach(
+    connection: Connection, down: set[tuple[str, str]], unread: Sequence[float], now: float
+) -> list[Silence]:
+    """Finds the exporters that fail their scrapes now, or whose Prometheus does not answer.
+
+    `down` has the job and instance of each failing target, and `unread` how far such a Prometheus was read.
+    """
+    if not down and not unread:
+        return []
+    return [
+        Silence(exporter.id, exporter.last_scrape, now + LATE_SECONDS)
+        for exporter in _last_scraped(connection, now - _LONGEST_SILENCE_SECONDS, now - LATE_SECONDS)
+        if exporter.address[2:] in down
+        or any(abs(exporter.last_scrape - moment) < _LONGEST_SCRAPE_SECONDS for moment in unread)
+    ]
+
+
+def store_gaps(connection: Connection, silences: Sequence[Silence]) -> None:
+    """Stores a gap for each job that ran as a silence began, and drops those of jobs that are back."""
+    gap, epoch, run = schema.gaps.c, schema.epochs.c, schema.runs.c
+    same_epoch = epoch.run_id == gap.run_id, gap.id == f"{SILENT}/" + epoch.epoch
+    is_back = select(1).where(*same_epoch, epoch.scrape_time > gap.start_time).exists()
+    connection.execute(delete(schema.gaps).where(gap.reason == SILENT, is_back))
+    by_exporter = defaultdict(list)
+    for silence in silences:
+        by_exporter[silence.exporter_id].append(silence)
+    gaps = {}
+    for exporter_ids in rows.chunks(by_exporter):
+        running = select(epoch.epoch, epoch.node, epoch.run_id, epoch.exporter_id, epoch.scrape_time).where(
+            # A run is read after it is scraped, which lets the index find it.
+            run.read_time >= min(silence.start for silence in silences) - LATE_SECONDS,
+            epoch.exporter_id.in_(exporter_ids),
+            ~epoch.ended,
+            epoch.scrape_time - epoch.last_use_time < _LONGEST_SCRAPE_SECONDS,
+            schema.groups.c.scheduler != "node",
+        )
+        found = connection.execute(running.select_from(RUNS.join(schema.epochs, epoch.run_id == run.id)))
+        for epoch_id, node, run_id, exporter_id, scraped in found.all():
+            for _, start, end in by_exporter[exporter_id]:
+                if start - _LONGEST_SCRAPE_SECONDS < scraped <= start:
+                    gaps[epoch_id] = Gap(f"{SILENT}/{epoch_id}", SILENT, scraped, end, node, run_id)
+    rows.store(connection, schema.gaps, gaps.values())
 
 
 def _last_scraped(connection: Connection, start: float, end: float) -> list[KnownExporter]:
@@ -64,23 +93,3 @@ def _last_scraped(connection: Connection, start: float, end: float) -> list[Know
         connection, table, ExporterRow, table.c.scrape_time.between(start, end), ~table.c.duplicate
     )
     return list(map(KnownExporter.of, found))
-
-
-def _running_jobs(
-    connection: Connection, exporters: Sequence[KnownExporter], reason: str, end: float
-) -> Iterator[Gap]:
-    """A gap from its last scrape until `end`, for each job that ran in an exporter's last scrape."""
-    epoch, run = schema.epochs.c, schema.runs.c
-    for chunk in rows.chunks(exporters):
-        last_scrapes = {exporter.id: exporter.last_scrape for exporter in chunk}
-        query = select(epoch.epoch, epoch.node, epoch.run_id, epoch.exporter_id, epoch.scrape_time).where(
-            # A run is read after it is scraped, which lets the index find it.
-            run.read_time >= min(last_scrapes.values()) - LATE_SECONDS,
-            epoch.exporter_id.in_(last_scrapes),
-            ~epoch.ended,
-            schema.groups.c.scheduler != "node",
-        )
-        found = connection.execute(query.select_from(RUNS.join(schema.epochs, epoch.run_id == run.id)))
-        for epoch_id, node, run_id, exporter_id, scraped in found.all():
-            if scraped >= last_scrapes[exporter_id]:
-                yield Gap(f"{reason}/{epoch_id}/{node}", reason, scraped, end, node, run_id)

@@ -55,13 +55,20 @@ def add_to(values: list[float], first: int, more: Sequence[float], more_first: i
     return first
 
 
-def weights(day: int, start: float, end: float, latest: float) -> list[float]:
-    """The part of each of a day's slots that lies in a range.
+def within(
+    kwh: Sequence[float], first_start: float, period: tuple[float, float], used: tuple[float, float]
+) -> list[float]:
+    """Keeps the energy of a period, in slots that begin at `first_start`.
 
-    No energy is dated after `latest`, so the slot that is still filling is only as long as that.
+    A slot that the period cuts is shared by time, counting only its part in which the energy was `used`.
     """
-    parts = []
-    for begin in range(day * DAY, (day + 1) * DAY, SLOT_SECONDS):
-        finish = latest if begin < latest < begin + SLOT_SECONDS else begin + SLOT_SECONDS
-        parts.append(max(0, min(end, finish) - max(start, begin)) / (finish - begin))
-    return parts
+    (start, end), count = period, len(kwh)
+    first = min(count, max(0, int((start - first_start) // SLOT_SECONDS)))
+    after = min(count, max(first, math.ceil((end - first_start) / SLOT_SECONDS)))
+    kept = [0.0] * first + list(kwh[first:after])
+    for index in {first, after - 1} if after > first else ():
+        slot = first_start + index * SLOT_SECONDS
+        began, ended = max(slot, used[0]), min(slot + SLOT_SECONDS, used[1])
+        if ended > began:
+            kept[index] *= max(0, min(end, ended) - max(start, began)) / (ended - began)
+    return kept

@@ -3,11 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from operator import mul
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Column, Connection, FromClause, func, select
+from sqlalchemy import Column, Connection, func, literal, select
 
 from wattledger.config.price import PriceConfig
 from wattledger.ledger import rows, schema, slots
@@ -72,10 +71,17 @@ class Usage:
     """The ledger's figures, as one transaction sees them."""
 
     def __init__(
-        self, connection: Connection, price: PriceConfig | None = None, reprice: bool = False
+        self,
+        connection: Connection,
+        price: PriceConfig | None = None,
+        reprice: bool = False,
+        by_run: bool = False,
     ) -> None:
-        """`price` is for energy that was booked with none, or with `reprice` for all of it."""
-        self.connection = connection
+        """`price` is for energy that was booked with none, or with `reprice` for all of it.
+
+        With `by_run`, a slot that a range cuts is divided by each run's own times in it, which takes longer.
+        """
+        self.connection, self._by_run = connection, by_run
         self.coverage = Coverage.load(connection)
         self._factors = Factors(connection)
         self._prices = {
@@ -88,42 +94,28 @@ class Usage:
         """Those of all the costs that have been asked for."""
 
     def between(self, start: float, end: float, by: Sequence[str], filters: Filters) -> dict[Key, Use]:
-        """Whole days are summed in SQL. A day that the range cuts is divided by its slots."""
+        """Sums the use in a range. Whole days are summed in SQL, and a day that is cut by its slots."""
         uses: dict[Key, Use] = defaultdict(Use)
         if start >= end:
             return {}
-        days, source = _source((*by, *filters))
-        day = days.c
-        keys = [day.factor_set_id, *(COLUMNS[label] for label in by)]
-        figures = day.kwh, day.idle_kwh, day.modelled_kwh, day.grams, day.live_grams, day.first_grams
         # Nothing is booked before the first use or after the last, so such an end cuts no day.
-        first_day = (
-            int(start // DAY)
-            if start <= slots.slot_start(self.coverage.first_use or 0)
-            else math.ceil(start / DAY)
-        )
-        end_day = math.ceil(end / DAY) if end >= self.coverage.last_use else int(end // DAY)
-
-        def query(*columns: Any) -> rows.Query:
-            return select(*columns, *keys).select_from(source).where(*conditions(filters))
-
-        whole = query(*map(func.sum, figures)).where(day.day >= first_day, day.day < end_day).group_by(*keys)
-        for row in self.connection.execute(whole).all():
+        since = start // DAY * DAY if start <= (self.coverage.first_use or 0) else start
+        until = math.ceil(end / DAY) * DAY if end >= self.coverage.last_use else end
+        first_day, end_day = math.ceil(since / DAY), int(until // DAY)
+        day, query, keys = _select(_names_runs(by, filters), by, filters)
+        whole = query.with_only_columns(*map(func.sum, _figures(day)), *keys).group_by(*keys)
+        for row in self.connection.execute(whole.where(day.day >= first_day, day.day < end_day)).all():
             self._add(uses[row[7:]], *row[:7])
-        for cut in {int(start // DAY), math.ceil(end / DAY) - 1}:
+        for cut in {int(since // DAY), math.ceil(until / DAY) - 1}:
             if not first_day <= cut < end_day:
-                weights = slots.weights(cut, start, end, self.coverage.last_use)
-                found = query(day.first_slot, day.slots, *figures).where(
-                    day.day == cut, *_overlap(day, weights)
-                )
-                for row in self.connection.execute(found).all():
-                    self._add_part(uses[row[9:]], cut, weights, *row[:9])
+                edges = max(since, cut * DAY), min(until, (cut + 1) * DAY)
+                self._add_cut_day(uses, *edges, by, filters)
         found_uses = {key: use for key, use in uses.items() if use.kwh > LEAST_KWH}
         self._mark_partial(found_uses, start, end, by, filters)
         return found_uses
 
     def gaps(self, start: float, end: float, filters: Filters) -> list[Gap]:
-        """Those in a range that may concern the jobs that `filters` select."""
+        """Loads the gaps in a range that may concern the jobs that `filters` select."""
         gap = schema.gaps.c
         selected = select(1).select_from(RUNS).where(schema.runs.c.id == gap.run_id, *conditions(filters))
         concerns = gap.run_id.is_(None) | selected.exists()
@@ -172,43 +164,68 @@ class Usage:
         elif kwh > LEAST_KWH:
             use.cost = math.nan
 
-    def _add_part(
-        self, use: Use, day: int, weights: list[float], first_slot: int, packed: bytes, *row: Any
+    def _add_cut_day(
+        self, uses: dict[Key, Use], start: float, end: float, by: Sequence[str], filters: Filters
     ) -> None:
-        kwh, idle_kwh, modelled_kwh, grams, _, first_grams, factor_set_id = row
-        values = slots.unpack(packed)
-        inside = list(map(mul, values, weights[first_slot:]))
-        if (whole := sum(values)) <= LEAST_KWH:
-            return
-        part, exact = sum(inside) / whole, kwh / whole
-        part_grams, live_grams = self._factors.carbon(factor_set_id, day, first_slot, inside)
-        first_part = part_grams * exact - (grams - first_grams) * part
-        self._add(
-            use,
-            kwh * part,
-            idle_kwh * part,
-            modelled_kwh * part,
-            part_grams * exact,
-            live_grams * exact,
-            first_part,
-            factor_set_id,
+        """Adds the use between two times of one day."""
+        cut, cuts_a_slot = int(start // DAY), bool(start % slots.SLOT_SECONDS or end % slots.SLOT_SECONDS)
+        by_run = _names_runs(by, filters) or (self._by_run and cuts_a_slot)
+        day, query, keys = _select(by_run, by, filters)
+        # A group is taken to have used a slot evenly, up to the ledger's last use.
+        times = (
+            (schema.runs.c.start_time, schema.runs.c.end_time)
+            if by_run
+            else (literal(0), literal(self.coverage.last_use))
         )
+        query = query.with_only_columns(*times, day.first_slot, day.slots, *_figures(day), *keys).where(
+            day.day == cut,
+            day.first_slot < math.ceil((end - cut * DAY) / slots.SLOT_SECONDS),
+            func.length(day.slots)
+            > (int(start % DAY // slots.SLOT_SECONDS) - day.first_slot) * slots.SLOT_BYTES,
+        )
+        for row in self.connection.execute(query).all():
+            (
+                began,
+                ended,
+                first_slot,
+                packed,
+                kwh,
+                idle_kwh,
+                modelled_kwh,
+                grams,
+                _,
+                first_grams,
+                factor_set_id,
+            ) = row[:11]
+            values = slots.unpack(packed)
+            if (whole := sum(values)) <= LEAST_KWH:
+                continue
+            inside = slots.within(
+                values, cut * DAY + first_slot * slots.SLOT_SECONDS, (start, end), (began, ended)
+            )
+            part, exact = sum(inside) / whole, kwh / whole
+            part_grams, live_grams = (
+                each * exact for each in self._factors.carbon(factor_set_id, cut, first_slot, inside)
+            )
+            energies = kwh * part, idle_kwh * part, modelled_kwh * part
+            first_part = part_grams - (grams - first_grams) * part
+            self._add(uses[row[11:]], *energies, part_grams, live_grams, first_part, factor_set_id)
 
 
-def _source(labels: Collection[str]) -> tuple[FromClause, FromClause]:
-    """The smaller table of days that can answer for these labels, and that table joined to them."""
-    if not _RUN_COLUMNS.keys() & labels:
-        days = schema.group_days
-        return days, days.join(schema.groups, schema.groups.c.id == days.c.owner_id)
-    days = schema.run_days
-    joined = days.join(schema.runs, schema.runs.c.id == days.c.owner_id)
-    return days, joined.join(schema.groups, schema.groups.c.id == schema.runs.c.group_id)
+def _names_runs(by: Sequence[str], filters: Filters) -> bool:
+    """Whether a question needs the runs' days. The groups' are far fewer."""
+    return not _RUN_COLUMNS.keys().isdisjoint([*by, *filters])
 
 
-def _overlap(day: Any, weights: list[float]) -> list[rows.Condition]:
-    """Leaves out the rows whose slots all lie outside a range."""
-    inside = [index for index, weight in enumerate(weights) if weight] or [-1]
-    return [
-        day.first_slot <= inside[-1],
-        func.length(day.slots) > (inside[0] - day.first_slot) * slots.SLOT_BYTES,
-    ]
+def _figures(day: Any) -> list[Any]:
+    return [day.kwh, day.idle_kwh, day.modelled_kwh, day.grams, day.live_grams, day.first_grams]
+
+
+def _select(of_runs: bool, by: Sequence[str], filters: Filters) -> tuple[Any, rows.Query, list[Any]]:
+    """Begins a query on the runs' days or the groups'. Returns those columns, the query, and its keys."""
+    days = schema.run_days if of_runs else schema.group_days
+    owners, owner_id = (RUNS, schema.runs.c.id) if of_runs else (schema.groups, schema.groups.c.id)
+    query = (
+        select(days).select_from(owners.join(days, days.c.owner_id == owner_id)).where(*conditions(filters))
+    )
+    return days.c, query, [days.c.factor_set_id, *(COLUMNS[label] for label in by)]

@@ -51,7 +51,7 @@ def run(
 
 
 def _settings(config: Config) -> Labels:
-    """What our own config says outranks the collector's."""
+    """Returns the parameters by which our own config outranks the collector's."""
     settings = {"timezone": config.timezone} if config.timezone != Config().timezone else {}
     if config.price:
         settings |= {"price": repr(config.price.per_kwh), "currency": config.price.currency}
@@ -65,7 +65,7 @@ def _ask(
     kind: str,
     questions: list[Parameters],
 ) -> list[dict[str, Any]]:
-    """The collector answers if it can. Otherwise Prometheus is read into a scratch ledger."""
+    """Asks the collector, or else reads Prometheus into a scratch ledger."""
     config = with_urls(config, collector=collector_url, prometheus=prometheus_urls)
     names_collector = bool(collector_url) or config.collector.url != Config().collector.url
     names_prometheus = bool(prometheus_urls) or config.prometheus.url != Config().prometheus.url

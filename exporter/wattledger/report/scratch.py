@@ -62,7 +62,7 @@ def _show_progress(text: str) -> None:
 
 
 def _margin(sources: Sequence[Prometheus], at: int) -> int:
-    """Energy is dated on a line between samples, so an outage at a period's end needs one from each side."""
+    """Returns how far to read past a period's end, so that an outage there has a sample on each side."""
     short, long = _MARGINS_SECONDS
     for source in sources:
         with suppress(UserError):  # The reader reports it.
@@ -72,7 +72,7 @@ def _margin(sources: Sequence[Prometheus], at: int) -> int:
 
 
 def _samples_of(job: str) -> str:
-    """A query that counts each minute's samples of a job, by its id, its array's id or its name."""
+    """Writes a query that counts each minute's samples of a job, by its id, its array's id or its name."""
     ids = quoted(f"{re.escape(job)}([_+][0-9]+)?") if job.isdecimal() else None
     matchers = [f"job_id=~{ids}" if ids else f"job_id={quoted(job)}", f"job_name={quoted(job)}"]
     counts = (
@@ -84,7 +84,7 @@ def _samples_of(job: str) -> str:
 
 
 def _published_budgets(prometheus: Prometheus, at: int) -> list[BudgetUse]:
-    """The calendar budgets as a collector published them."""
+    """Reads the calendar budgets as a collector published them."""
     selector = f'{{__name__=~"{_BUDGET_METRICS}", period!="run"}}'
     # Older samples only bridge a failed scrape: they may be of a budget that has been removed.
     published = prometheus.values(selector, at) or prometheus.values(

@@ -48,7 +48,7 @@ def read_numbers(texts: Sequence[str], ceiling: float, separator: str) -> list[f
 
 
 def _number(row: int, text: str, ceiling: float) -> dict[str, float]:
-    """What it could mean, by decimal mark."""
+    """Returns the numbers that a cell could mean, by decimal mark."""
     if text.lower() in _BLANK:
         return {}
     bare, reading = _NUMBER_NOISE.sub("", text[:100]), {}
@@ -62,7 +62,7 @@ def _number(row: int, text: str, ceiling: float) -> dict[str, float]:
 
 
 def heading_zone(heading: str) -> tzinfo | None:
-    """The zone that `time (UTC+1)`, `time_pst` or `Time Europe/Paris` names. KeyError if it is unclear."""
+    """Finds the zone in `time (UTC+1)`, `time_pst` or `Time Europe/Paris`. Raises KeyError if unclear."""
     if found := re.search(r"\b(Africa|America|Asia|Australia|Europe|Pacific|US)(/[A-Z]\w{1,30})+", heading):
         return ZoneInfo(found[0])
     text = re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", heading[:400]).upper()
@@ -99,7 +99,7 @@ def read_times(texts: Sequence[str], zone: tzinfo) -> list[float]:
 
 
 def _across_midnight(texts: Sequence[str], times_of_day: Sequence[float]) -> list[float]:
-    """Each is taken to be near the row before. A long step could be either way, or a 12-hour clock."""
+    """Gives each time of day the day that puts it near the row before. A long step is ambiguous."""
     times = [times_of_day[0]]
     for row, seconds in enumerate(times_of_day[1:], 1):
         times.append(seconds + DAY_SECONDS * round((times[-1] - seconds) / DAY_SECONDS))

@@ -58,7 +58,7 @@ class Children:
             return False
 
     def front_page(self, program: Program) -> str:
-        """Where `/` leads. Prometheus's query page has another path in each build."""
+        """Returns where `/` leads. Prometheus's query page has another path in each build."""
         return self._http.get(program.url, timeout=60).url
 
     def check(self) -> None:

@@ -25,13 +25,13 @@ def export(directory: Path, interval_seconds: int = rules.DEFAULT_INTERVAL_SECON
 
 
 def _bundle() -> Path:
-    """A wheel carries the files inside the package; an editable install has them in its checkout."""
+    """Finds the bundled files: inside the package in a wheel, and in the checkout otherwise."""
     package = Path(__file__).parents[1]
     return package / "bundled" if (package / "bundled").is_dir() else package.parents[1]
 
 
 def _replace(path: Path, text: str) -> Path:
-    """In one step, since Prometheus or Grafana may read the folder at any moment."""
+    """Replaces a file in one step, since Prometheus or Grafana may read it at any moment."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.new")
     draft.write_text(text, encoding="utf-8")

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 
 def reserve(held: ExitStack, usual_port: int = 0) -> int:
-    """The usual port where that is free, else any other; kept until `held` is closed."""
+    """Reserves the usual port if it is free, or else any other, until `held` is closed."""
     try:
         return _hold(held, usual_port)
     except OSError:

@@ -62,7 +62,7 @@ def up(
 def _plan(
     held: ExitStack, state: Path, config_file: Path | None, alertmanager_config: Path | None, demo: bool
 ) -> tuple[dict[str, Program], list[str]]:
-    """The programs to start, and the simulated nodes' addresses."""
+    """Returns the programs to start, and the simulated nodes' addresses."""
     usual = (9877, 9878, 9090, 9093, 3000, *([0] * DEMO_NODES if demo else []))
     addresses = [f"127.0.0.1:{ports.reserve(held, port)}" for port in usual]
     node_at, collector_at, prometheus_at, alertmanager_at, grafana_at, *demo_at = addresses
@@ -87,7 +87,7 @@ def _plan(
 
 
 def _report_command(collector: Program) -> str:
-    """For another terminal, whose PATH, folder and settings may differ from ours."""
+    """Writes a command that works in another terminal, whose PATH and settings may differ."""
     script = Path(sys.argv[0]).absolute()
     program = [str(script)] if script.name == "wattledger" else [sys.executable, "-m", "wattledger"]
     return shlex.join([*program, "report", "--by", "job", "--collector.url", collector.url])

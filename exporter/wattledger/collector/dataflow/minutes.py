@@ -74,7 +74,7 @@ class PollState(Struct):
         rows.store_state(connection, "dataflow", self)
 
     def window(self, project: str, settings: DataflowConfig, now: float) -> tuple[int, int]:
-        """What to read next."""
+        """Returns the start and end of the period to read next."""
         settled = settled_at(settings, now)
         start = first_look_back(settings, now)
         if project in self.read_through:
@@ -85,7 +85,7 @@ class PollState(Struct):
 
 
 def settled_at(settings: DataflowConfig, now: float) -> int:
-    """The time up to which Google's data no longer changes."""
+    """Returns the time up to which Google's data no longer changes."""
     return int(now - settings.delay_seconds) // MINUTE_SECONDS * MINUTE_SECONDS
 
 
@@ -115,7 +115,7 @@ def post_row(
     joules: Sequence[float],
     counted: bool = True,
 ) -> None:
-    """`joules` is a row of `SLOTS`. The workers' CPUs are modelled, and their GPUs measured."""
+    """Books a row of `SLOTS` to an epoch. The workers' CPUs are modelled, and their GPUs measured."""
     if any(joules):
         idle = joules[slot("cpu", "idle")]
         energy = Posting(*period, sum(joules), idle, idle + joules[slot("cpu", "active")])
@@ -217,7 +217,7 @@ class MinuteBooking:
             progress.through, progress.last = minute.end, minute
 
     def _epoch(self, progress: JobProgress, name: JobName, place: Place, start: float) -> Epoch:
-        """An epoch's labels never change, so a new team or region opens another."""
+        """Returns the job's open epoch. Its labels never change, so a new team or region opens another."""
         if progress.open and (progress.open.name, progress.open.place) == (name, place):
             return self._journal.epochs[progress.open.epoch, place.node]
         self._close(progress)

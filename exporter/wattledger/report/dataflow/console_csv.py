@@ -41,7 +41,7 @@ _Row = tuple[float, float, float | None]
 def read_trace(
     path: Path, machine_type: str, region: str, cpu_unit: str | None, timezone: str
 ) -> tuple[Trace, list[str]]:
-    """With notes for the reader. A row with no end holds until the next, and the last as long as most do."""
+    """Reads a job from a file, and returns it with notes for the user."""
     machine = _machine(machine_type)
     region = re.sub(r"^gcp/|-[a-z]$", "", region.strip().lower())
     find_region(f"gcp/{region}", "--region")
@@ -106,7 +106,7 @@ def _rows(sheet: Sheet, machine: MachineType, cpu_unit: str | None, timezone: st
 
 
 def _full_load(sheet: Sheet, highest: float, bursts: float, cpu_unit: str | None) -> float:
-    """100 for percentages, and 1 for fractions."""
+    """Returns 100 if the loads are percentages, and 1 if they are fractions."""
     heading, cells = sheet.headings["CPU utilisation"].lower(), sheet.cells["CPU utilisation"]
     if any("%" in cell for cell in cells):
         for index, cell in enumerate(cells if cpu_unit != "percent" else ()):

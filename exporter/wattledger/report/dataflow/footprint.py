@@ -32,7 +32,7 @@ class Footprint:
     def __init__(
         self, trace: Trace, name: JobName, model: Model, regions: RegionFactors, detailed: bool
     ) -> None:
-        """`trace` is the first of those to `add`. Only if `detailed` are the minutes kept."""
+        """Starts empty: pass `trace` to `add` too. Single minutes are kept only if `detailed`."""
         self.job, self.name, self.model = trace.job, name, model
         self.region = trace.job.region
         self.kwh_by_model: dict[Model, float] = dict.fromkeys(get_args(Model), 0.0)
@@ -90,14 +90,14 @@ class Footprint:
 
     @property
     def dated(self) -> bool:
-        """False for a file that gives only times of day."""
+        """Whether the times have dates. A file may give only times of day."""
         return utc(self.end).year > 1970
 
     def when(self, moment: float) -> str:
         return utc(moment).strftime("%Y-%m-%d %H:%M UTC" if self.dated else "%H:%M")
 
     def steps(self) -> list[tuple[str, str]]:
-        """The method: a title and an explanation for each step."""
+        """Explains the method, with a title and a text for each step."""
         other = next(model for model in MODEL_NAMES if model != self.model)
         factor, kwh = self.factor, self.kwh
         gpu_kwh = units.kwh(self.gpu_kwh)
@@ -132,7 +132,7 @@ class Footprint:
         ]
 
     def notes(self) -> list[str]:
-        """What a reader must know before trusting the figure."""
+        """Lists what a reader must know before trusting the figure."""
         tally, zone, coverage = self.tally, self.factor.grid_zone, self.tally.coverage
         bases = sorted({basis for _, basis in self.sources})
         fault = self._regions.faults.get(zone)

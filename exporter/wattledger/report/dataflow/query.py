@@ -45,7 +45,7 @@ class DataflowQuery:
         )
 
     def every_job(self, projects: Sequence[str], seconds: float) -> list[Footprint]:
-        """Largest first."""
+        """Reads every job of the last `seconds`, and returns the largest first."""
         if seconds > RETENTION_SECONDS:
             raise UserError("--since: Google keeps Dataflow's metrics for six weeks, so 42d is the most")
         start = self._now - max(1, round(seconds / MINUTE_SECONDS)) * MINUTE_SECONDS
@@ -81,7 +81,7 @@ class DataflowQuery:
             self._add(list(traces.values()), ahead=end)
 
     def _add(self, traces: Sequence[Trace], fetch: bool = True, ahead: int = 0) -> None:
-        """Intensity is fetched as far `ahead` as will be needed, in few requests, since they are rationed."""
+        """Adds traces to their footprints. Requests are rationed, so intensity is fetched up to `ahead`."""
         periods = []
         for trace in traces:
             if trace.job.job_id not in self._found:

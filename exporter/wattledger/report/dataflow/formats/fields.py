@@ -22,7 +22,7 @@ def timestamp(moment: float) -> str:
 
 
 def tidy(*cells: Cell) -> tuple[Cell, ...]:
-    """Without the last digits of a float, which are noise."""
+    """Drops the last digits of each float, which are noise."""
     return tuple(float(f"{cell:.10g}") if isinstance(cell, float) else cell for cell in cells)
 
 

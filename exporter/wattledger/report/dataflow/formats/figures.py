@@ -21,7 +21,7 @@ def _range(values: Sequence[float], unit: Callable[[float], str]) -> str:
 
 
 def headline(job: Footprint) -> list[tuple[str, str, str]]:
-    """A title, a figure and a note."""
+    """Lists the main figures, each with a title and a note."""
     coverage = job.tally.coverage
     return [
         (

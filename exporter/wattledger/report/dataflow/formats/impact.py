@@ -55,7 +55,7 @@ def many(jobs: Sequence[Footprint]) -> str:
 
 
 def _component(job: Footprint) -> str:
-    """JSON is YAML too: it keeps each minute on one line, and any name as text."""
+    """Writes one job. Values are in JSON, which is valid YAML and keeps any name as text."""
     lines = [
         f"{json.dumps(job.job.job_id)}:",
         "  pipeline: {compute: [joules, energy, carbon]}",
