@@ -216,3 +216,11 @@ def test_a_newer_format_is_refused_and_left_alone(node):
     sql(node.path, "PRAGMA user_version = 1")
     node.open()
     assert summary(node.tick("a")) == [("name of a", 2000, False)]
+
+
+def test_a_clock_that_is_corrected_after_a_boot_moves_only_the_jobs_since_then(node):
+    [before] = node.tick("a")
+    node.store.note_reboot()
+    _, since = node.tick("b")
+    node.store.shift_times(3600)
+    assert [line.start_time for line in node.tick()] == [before.start_time, since.start_time + 3600]

@@ -41,6 +41,7 @@ class _EpochLabels(Struct):
     place: Place
     opened: float
     published: bool
+    before_boot: bool = False
     ended: float | None = None
     """The value of `scraped_seconds` when the job ended."""
 
@@ -129,9 +130,14 @@ class EnergyStore:
     def add_gap(self, reason: str, seconds: float) -> None:
         self._metadata.gap_seconds[reason] = self._metadata.gap_seconds.get(reason, 0) + seconds
 
-    def shift_times(self, seconds: float) -> None:
-        """Moves every stored time by a step of the wall clock."""
+    def note_reboot(self) -> None:
+        """Keeps the stored times as they are from now on. A machine may boot with a wrong clock."""
         for epoch in self._epochs.values():
+            self._edit_labels(epoch).before_boot = True
+
+    def shift_times(self, seconds: float) -> None:
+        """Moves the times since the last boot by a step of the wall clock."""
+        for epoch in (epoch for epoch in self._epochs.values() if not epoch.labels.before_boot):
             self._edit_labels(epoch).opened += seconds
             first, last = epoch.totals.period
             epoch.totals.period = first + seconds, last + seconds

@@ -81,6 +81,7 @@ class Node:
                 state = msgspec.json.decode(self._store.checkpoints, type=_NodeState)
         if state.boot.boot_id != host.boot_id:
             self._store.add_gap("reboot", fresh.at.awake)
+            self._store.note_reboot()
             state.boot = fresh
         self._boot = state.boot
         self._checkpoints = Checkpoints(state.boot.meters)
