@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from zoneinfo import ZoneInfo
 
 from wattledger.collector import upgrade
@@ -48,15 +49,19 @@ class LedgerLoop:
         self._live = LiveIntensity(context)
         self._began = self._clock.unix()
         self._reading: Iterator[float] | None = None
-        self._has_begun = self._has_read = False
+        self._has_stepped = self._has_begun = self._has_read = False
         self._coverage = Coverage()
         self._families: list[Family] = []
         self._sections: list[page.Html] = []
 
     def step(self) -> Step:
+        if not self._has_stepped:
+            self._has_stepped = True
+            if self._show_stored_totals():
+                return Step(0, self._families, sections=self._sections)
         # Energy is published at the first intensity that it gets, so the providers have a moment to answer.
         if not self._live.has_answers() and self._clock.unix() < self._began + _PROVIDER_WAIT_SECONDS:
-            return Step(0.2)
+            return Step(0.2, self._families, sections=self._sections)
         health = Health(self.name, "up", f"kept in {self._ledger.name}")
         for action in (self._book, self._show):  # A ledger on a full disk can still be read.
             try:
@@ -77,6 +82,15 @@ class LedgerLoop:
     def close(self) -> None:
         for source in self._sources:
             source.close()
+
+    def _show_stored_totals(self) -> bool:
+        """The first booking waits for a check of the whole file, and the totals need not wait with it."""
+        with suppress(LedgerError):  # The next step reports it.
+            with self._ledger.read() as connection:
+                if not Coverage.load(connection).caught_up:
+                    return False
+            self._show()
+        return True
 
     def _book(self) -> None:
         if not self._has_begun:
