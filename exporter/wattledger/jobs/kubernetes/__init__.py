@@ -106,7 +106,7 @@ class Kubernetes(Scheduler):
     def _reserved_gpus(self, job: TrackedJob, pod: PodMetadata) -> tuple[str, ...]:
         path = self._config.pod_resources_socket
         try:
-            os.stat(path)  # Only a node that has the socket loads gRPC, which takes 15 MB.
+            os.stat(path)  # Only a node that has the socket loads gRPC, which takes 17 MB.
             from wattledger.jobs.kubernetes.devices import pod_gpus
 
             # One reply serves all pods that predate the tracker. A new pod needs a fresh one, since the
