@@ -28,7 +28,9 @@ def address(page: str, keep_range: bool = True, **values: str) -> str:
     """A link to a dashboard that sets these variables and carries the other filters along."""
     parts = [f"${{{name}:queryparam}}" for name in ("datasource", *FILTERS) if name not in values]
     parts += [f"var-{name}={value}" for name, value in values.items()]
-    return f"/d/wattledger-{page}?{'&'.join(parts)}" + "&${__url_time_range}" * keep_range
+    if keep_range:
+        parts.append("${__url_time_range}")
+    return f"/d/wattledger-{page}?{'&'.join(parts)}"
 
 
 def job_address(keep_range: bool = True) -> str:

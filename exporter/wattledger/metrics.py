@@ -27,7 +27,7 @@ _EPOCH = ("node", "job_id", "epoch")
 DEVICE_ENERGY = counter(
     "wattledger_device_energy_joules_total",
     (*NODE_LABELS, "component", "device", "method"),
-    "What each meter counted since the books opened.",
+    "What each meter counted since the exporter's state was created.",
 )
 DEVICE_IDLE_ENERGY = counter(
     "wattledger_device_idle_energy_joules_total",
@@ -58,7 +58,7 @@ TICK_TIME = gauge(
 GAP = counter(
     "wattledger_gap_seconds_total",
     (*NODE_LABELS, "reason"),
-    "Time for which some energy could not be recovered, and is missing from the books.",
+    "Time for which some energy could not be recovered, and is missing from the counters.",
 )
 PUE = gauge("wattledger_pue", (*NODE_LABELS, "grid_zone"), "Facility energy for each unit of metered energy.")
 DEFAULT_INTENSITY = gauge(

@@ -16,8 +16,6 @@ JOB_COLUMNS = ("job_id", "job_name", "team", "user", "scheduler", "cluster")
 """What names a job in a report."""
 GROUPINGS = ("team", "user", "job_name", "job", "cluster", "scheduler")
 FILTER_LABELS = ("team", "user", "job_name", "cluster", "scheduler")
-SIMULATED = "simulated"
-"""The cluster of the demo's nodes."""
 
 UJ_PER_JOULE = 1_000_000
 JOULES_PER_KWH = 3_600_000

@@ -27,7 +27,7 @@ What `/metrics` publishes. For kWh and gCO2e, see the [recorded names](rules.md#
 | `cluster` | From the config; absent when unset. |
 | `scheduler` | `slurm`, `kubernetes`, `systemd`, `container`, `process`, `dataflow`, `node` |
 | `job_id` | The scheduler's own id. For what is local to a node, it includes the node. |
-| `job_name` | Prometheus owns `job`. `_idle`, `_system` and `_other` are [ours](method.md#what-the-counters-guarantee). |
+| `job_name` | `_idle`, `_system` and `_other` are [ours](method.md#what-the-counters-guarantee). |
 | `team`, `user` | `none` when unknown. |
 | `epoch` | A random id for one job's counters on one node. Its series leave `/metrics` together. |
 | `component` | `gpu`, `cpu`, `dram`, `other` |

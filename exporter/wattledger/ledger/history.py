@@ -13,9 +13,8 @@ from wattledger.ledger.budget import ScopeKind
 from wattledger.ledger.schema import BudgetOpening
 from wattledger.ledger.usage import COLUMNS, RUNS, Key, Usage, Use
 from wattledger.periods import Period
-from wattledger.records import SIMULATED
 
-_LABELS = ("team", "user", "scheduler", "cluster", "job_name")
+_LABELS = ("team", "user", "scheduler", "job_name")
 
 
 class Window(Struct):
@@ -42,8 +41,8 @@ class SharedUsage:
             by, filters = (_LABELS, {"job_name": self._job_names}) if named else (_LABELS[:-1], {})
             by_name = self._read[start, end, named] = defaultdict(list)
             for key, use in self.usage.between(start, end, by, filters).items():
-                # These can only be modelled, so there is nothing to warn of.
-                if key[2] == "dataflow" or key[3] == SIMULATED:
+                # Dataflow can only be modelled, so there is nothing to warn of.
+                if key[2] == "dataflow":
                     use.modelled_kwh = 0
                 by_name[key[-1] if named else None].append((key, use))
         return self._read[start, end, named][job_name]

@@ -15,7 +15,6 @@ from wattledger.host import Clock, Host
 from wattledger.node.loop import Node
 from wattledger.node.program import Exporter
 from wattledger.records import (
-    SIMULATED,
     UJ_PER_JOULE,
     Component,
     Device,
@@ -124,7 +123,7 @@ class _Simulation:
         return {}
 
     def health(self) -> list[Health]:
-        return []
+        return [Health("simulation", "up", "This node and its jobs are simulated.")]
 
     def rejected(self) -> dict[str, int]:
         return {}
@@ -144,7 +143,7 @@ def open_node(name: str, zone: str, state: Path, clock: Clock) -> tuple[Node, Co
             return dict.fromkeys(range(CPUS), simulation.busy_us // CPUS)
 
     config = Config(
-        cluster=SIMULATED,
+        cluster="simulated",
         grid=GridConfig(zone=zone),
         pue=1.2,
         price=PriceConfig(per_kwh=0.25, currency="EUR"),

@@ -5,7 +5,7 @@ from heapq import nlargest
 from wattledger import units
 from wattledger.accounting.weights import IDLE, SYSTEM, gpu_split
 from wattledger.node.view import DeviceView, View, coverage, describe_factor
-from wattledger.records import SIMULATED, UJ_PER_JOULE, UJ_PER_KWH, UNKNOWN, EpochEnergy
+from wattledger.records import UJ_PER_JOULE, UJ_PER_KWH, UNKNOWN, EpochEnergy
 from wattledger.serve import page
 
 MAX_ROWS = 200
@@ -21,10 +21,8 @@ def render(view: View) -> str:
     running = sum(not job.finished and job.name.scheduler != "node" for job in jobs)
     shown = nlargest(MAX_ROWS, jobs, key=lambda job: (not job.finished, sum(job.energy_uj)))
     largest_uj = max((sum(job.energy_uj) for job in shown), default=1)
-    is_simulated = view.place.cluster == SIMULATED
     return page.page(
         view.place.node,
-        *([page.notice("This node and its jobs are simulated.")] if is_simulated else []),
         page.tiles(
             ("Power now", units.watts(sum(watts)) if watts else "…", covers),
             ("Energy", units.kwh(total_kwh), "since counting began"),

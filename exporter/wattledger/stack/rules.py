@@ -276,7 +276,7 @@ def _own(promql: str, labels: str) -> str:
     """Takes back the exporter's labels, where the scrape added its own of the same names."""
     names = labels.split(", ")
     # VictoriaMetrics leaves an empty `cluster` behind, which would not match an absent one.
-    tidy = ['"cluster", "", "cluster", ""'] * ("cluster" in names)
+    tidy = ['"cluster", "", "cluster", ""'] if "cluster" in names else []
     return _relabel(promql, *(_copy(name, f"exported_{name}") for name in names), *tidy)
 
 

@@ -7,7 +7,6 @@ from tests.support.budgeting import figure
 from tests.support.history import DAY, HOUR, START, Fleet, Job, scraped
 from tests.support.keeper import Keeper
 from tests.support.programs import free_port
-from wattledger.records import SIMULATED
 
 MINUTE = 60
 SOON = START - 3 * HOUR
@@ -35,7 +34,7 @@ def busy(tmp_path_factory):
         Job("4", SOON + HOUR, end, team="none", user="none", scheduler="node", gpu_watts=5000),
         Job("5", START + 900, START + 903, team="bio"),
         Job("6", START, START + HOUR, team="etl", scheduler="dataflow", nodes=("dataflow/p",), late=300),
-        Job("7", START, START + HOUR, team="demo", cluster=SIMULATED, nodes=("vm",)),
+        Job("7", START, START + HOUR, team="demo", cluster="other", nodes=("vm",)),
     ]
     fleet = Fleet(
         jobs,
@@ -153,14 +152,13 @@ def test_a_cap_shows_the_jobs_near_it_and_yields_to_a_narrower_cap(busy, tmp_pat
 
 
 def test_a_misspelt_team_and_use_that_rests_on_estimates_are_published(busy, tmp_path):
-    budgets = [PHYSICS | {"team": team} for team in ("Physics", "vision", "etl", "demo")]
+    budgets = [PHYSICS | {"team": team} for team in ("Physics", "vision", "etl")]
     with keeper(tmp_path, busy.url, budgets) as kept:
         scrape = kept.poll(busy.now)
     assert figure(scrape, "unmatched_seconds", team="Physics") == approx(6 * HOUR, abs=600)
     assert figure(scrape, "estimated_ratio", team="vision", reason="model") == approx(0.1)
     assert figure(scrape, "estimated_ratio", team="vision", reason="guess") == approx(1)
-    for team in "etl", "demo":
-        assert figure(scrape, "estimated_ratio", team=team, reason="model") == 0
+    assert figure(scrape, "estimated_ratio", team="etl", reason="model") == 0
 
 
 def test_lost_readings_make_the_budgets_of_that_nodes_jobs_partial_for_that_period(tmp_path):
