@@ -591,3 +591,12 @@ def test_a_providers_outage_is_priced_again_from_its_first_hour(bench):
         keeper.step(now[0])
     truth = Fleet(fleet.jobs, intensity=lambda at: grid_intensity("DE", at))
     assert keeper.ask("job", id="1")["grams"] == approx(truth.grams()) != held
+
+
+def test_a_job_older_than_prometheus_is_first_booked_at_the_providers_intensity(bench):
+    fleet = Fleet([Job("1", START - 5 * HOUR, START + 300)])
+    grid = timeline(bench.directory / "grid.csv", lambda at: 100, START - DAY, START + DAY)
+    server, keeper = bench.site(fleet, grid=grid)
+    server.run(START + 600)
+    scrape = keeper.poll(server.now)
+    assert scrape.total("wattledger_group_booked_total", account="grams") == approx(fleet.kwh() * 1.2 * 100)

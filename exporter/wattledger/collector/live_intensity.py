@@ -42,7 +42,8 @@ class LiveIntensity:
         for feed in self._feeds:
             for zone in feed.timelines if feed.provider.remote else ():
                 self._fetch_past(feed, zone, since, now)
-        self.copy(since)
+        # A job that is met for the first time may have used energy long before its first sample.
+        self.copy(since - _PAST_SECONDS)
 
     def copy(self, since: float) -> None:
         """Stores what the feeds hold already, and fetches nothing."""
