@@ -54,6 +54,7 @@ class Device(Struct, frozen=True, cache_hash=True):
     max_watts: float
     """A generous ceiling. A counter that rises faster than this is faulty."""
     default_idle_watts: float
+    """The baseline until one is configured or learned. `other` has none: its idle share follows the rest."""
     range_uj: int = 0
     """Where the counter wraps; 0 if it never does."""
     cpus: frozenset[int] = frozenset()

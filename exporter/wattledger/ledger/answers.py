@@ -23,7 +23,6 @@ Document = dict[str, Any]
 
 MAX_ROWS = 500_000
 _NAMED_IN_NOTES = 3
-_FIGURES = ("kwh", "grams", "cost", "idle_share", "modelled_share", "facility_kwh")
 _GAP_NOTES = {
     audit.MISSED: "jobs on {nodes} were never scraped. Their energy is in the total as _unattributed.",
     audit.LOST: "an exporter lost {duration} of readings on {nodes}, so its jobs show too little.",
@@ -126,7 +125,7 @@ class Answers:
 
         summed = row({}, everything)
         if missing == [period] and not everything.kwh:
-            summed |= dict.fromkeys(_FIGURES)
+            summed |= dict.fromkeys(self._figures(everything))
         return {
             **self._bounds(period),
             "timezone": str(self._zone),

@@ -6,31 +6,13 @@ from typing import Any
 from wattledger import tables
 from wattledger.records import JOB_COLUMNS
 
+# People's scripts read these by position. So add a new figure to `_LATER`, which ends both kinds of row.
 _FIGURES = ("kwh", "grams", "cost", "idle_share", "modelled_share")
-_REPORT = (
-    *_FIGURES,
-    "partial",
-    "budget",
-    "budget_used_share",
-    "budget_partial",
-    "currency",
-    "from",
-    "to",
-    "facility_kwh",
-)
-_JOB = (
-    *JOB_COLUMNS,
-    "tasks",
-    "start",
-    "seconds",
-    *_FIGURES,
-    "opening_kwh",
-    "currency",
-    "facility_kwh",
-    "end",
-    "final",
-    "partial",
-)
+_LATER = ("facility_kwh",)
+_BUDGET = ("budget", "budget_used_share", "budget_partial")
+_REPORT = (*_FIGURES, "partial", *_BUDGET, "currency", "from", "to", *_LATER)
+_LIFE = ("end", "final", "partial")
+_JOB = (*JOB_COLUMNS, "tasks", "start", "seconds", *_FIGURES, "opening_kwh", "currency", *_LIFE, *_LATER)
 
 
 def report_csv(report: Mapping[str, Any]) -> str:
@@ -43,7 +25,8 @@ def jobs_csv(jobs: Iterable[Mapping[str, Any]]) -> str:
 
 
 def _csv(header: Sequence[str], records: Iterable[Mapping[str, Any]]) -> str:
-    cells = ((record[name] for name in header) for record in records)
+    # An older collector may not know a column, which then stays empty.
+    cells = ((record.get(name) for name in header) for record in records)
     return tables.csv_text(
         header, ([str(v).lower() if isinstance(v, bool) else v for v in row] for row in cells)
     )

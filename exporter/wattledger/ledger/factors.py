@@ -14,7 +14,7 @@ from wattledger.periods import DAY
 SCRAPED = "prometheus"
 """The source of an intensity that was read from the collector's own gauge in Prometheus."""
 HELD = "prometheus, held"
-"""The same, status in for a later slot in which the gauge was not scraped."""
+"""The same, standing in for a later slot in which the gauge was not scraped."""
 HELD_BY_PROVIDER = "provider, held"
 """A provider's last value, standing in for a later slot for which it has given none."""
 _RANKS = {HELD: 0, SCRAPED: 1, HELD_BY_PROVIDER: 1}

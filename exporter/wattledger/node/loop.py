@@ -55,7 +55,7 @@ class _NodeState(Struct):
 
     boot: _BootState
     learned_watts: dict[str, list[float]] = {}
-    factors: dict[str, EmissionFactor] = msgspec.field(default={}, name="tariffs")
+    factors: dict[str, EmissionFactor] = msgspec.field(default={}, name="tariffs")  # as stored
 
 
 class Node:

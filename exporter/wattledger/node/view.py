@@ -51,7 +51,9 @@ def coverage(devices: Iterable[Device]) -> tuple[str, str]:
     gpus = ", GPUs" if "gpu" in components else ""
     if is_vm(devices):
         return f"this VM's share of its server (modelled){gpus}", "network storage and other cloud services"
-    names = {"gpu": "GPUs", "cpu": "CPU", "dram": "memory", "other": "a fixed overhead"}
+    parts = [device.name for device in devices if device.component == "other"]
+    others = ", ".join("a fixed overhead" if name == "overhead" else name for name in parts)
+    names = {"gpu": "GPUs", "cpu": "CPU", "dram": "memory", "other": others}
     modelled = {device.component for device in devices if device.method == "modelled"}
     covered = [
         f"{name} (modelled)" if part in modelled else name
@@ -61,7 +63,7 @@ def coverage(devices: Iterable[Device]) -> tuple[str, str]:
     left_out = "fans, power-supply losses, disks and network"
     if "dram" not in components:
         left_out = f"memory, {left_out}"
-    return ", ".join(covered) or "nothing", "" if "other" in components else left_out
+    return ", ".join(covered) or "nothing", "" if "overhead" in parts else left_out
 
 
 def describe_factor(factor: EmissionFactor) -> str:

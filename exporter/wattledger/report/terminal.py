@@ -50,17 +50,17 @@ def _show_rows(report: Document, shown: Sequence[Document]) -> None:
     widths = {title: max(len(title), *(len(row.get(title, "")) for row in rows)) + 3 for title in rows[0]}
     if not any(row["budget"] for row in shown):
         del widths["Budget"]
-    spare = ["Budget"]  # Budgets have a table of their own, too.
+    droppable = ["Budget"]  # Budgets have a table of their own, too.
     if "Job" in by:
-        spare += ["Scheduler", "Cluster", "User", "Team", "Cost", "Modelled"]
+        droppable += ["Scheduler", "Cluster", "User", "Team", "Cost", "Modelled"]
         if len({row["Job"] for row in rows[:-1]}) < len(shown):
-            spare = [title for title in spare if title not in ("Scheduler", "Cluster")]
+            droppable = [title for title in droppable if title not in ("Scheduler", "Cluster")]
         for title in ("Scheduler", "Cluster"):
             if title != by[0] and len({row[title] for row in rows[:-1]}) == 1:
                 del widths[title]
     console = tables.console()
     # On a narrow terminal, fewer columns read better than names folded to a letter or two.
-    for title in spare:
+    for title in droppable:
         if sum(widths.values()) - 3 > console.width and title != by[0]:
             widths.pop(title, None)
     *body, footer = ([row.get(title, "") for title in widths] for row in rows)
