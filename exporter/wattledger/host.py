@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wattledger.records import Instant
 
-_US_PER_JIFFY = 1_000_000 // os.sysconf("SC_CLK_TCK")
+US_PER_JIFFY = 1_000_000 // os.sysconf("SC_CLK_TCK")
 
 
 class Clock:
@@ -44,7 +44,7 @@ class Host:
                         break
                     name, *jiffies = line.split(None, 8)
                     if name != b"cpu":  # user, nice and system; then irq and softirq
-                        busy[int(name[3:])] = sum(map(int, jiffies[:3] + jiffies[5:7])) * _US_PER_JIFFY
+                        busy[int(name[3:])] = sum(map(int, jiffies[:3] + jiffies[5:7])) * US_PER_JIFFY
         except (OSError, ValueError):
             return {}
         return busy

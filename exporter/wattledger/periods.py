@@ -3,7 +3,8 @@
 from datetime import date, datetime, time, timedelta, tzinfo
 from typing import NamedTuple
 
-HOUR = 3600
+MINUTE = 60
+HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 

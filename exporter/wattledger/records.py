@@ -25,6 +25,8 @@ DATAFLOW_NODE_PREFIX = "dataflow/"
 """The `node` of a Dataflow job is this and its workers' region."""
 NAME_WAIT_SECONDS = 15.0
 """How long a job may wait for its name before it is published under its id."""
+INTENSITY_HOLD_SECONDS = 7200
+"""How long after its end a live intensity still stands in for a missing one."""
 
 
 class Health(Struct, frozen=True):

@@ -10,8 +10,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from wattledger.dataflow.usage import MINUTE_SECONDS
 from wattledger.errors import UserError
+from wattledger.periods import MINUTE
 
 RETRY_PAUSES_SECONDS = (1, 3, 9)
 TIMEOUT_SECONDS = 90
@@ -72,7 +72,7 @@ class Monitoring:
         start: int,
         end: int,
         job_ids: Sequence[str] = (),
-        period_seconds: int = MINUTE_SECONDS,
+        period_seconds: int = MINUTE,
     ) -> list[TimeSeries]:
         """Points that end after `start` and up to `end`, of at most 100 named jobs or of all."""
         terms = [f'metric.type = "{query.metric}"', f'resource.type = "{query.resource}"']
@@ -166,12 +166,12 @@ def _add_points(series: TimeSeries, part: Any, start: int, end: int) -> None:
     # The member that is not set reads as 0.
     values = [point.value.double_value or point.value.int64_value for point in points]
     newest, oldest = points[0].interval.end_time.seconds, points[-1].interval.end_time.seconds
-    minutes = range(newest, oldest - 1, -MINUTE_SECONDS)
-    regular = len(minutes) == len(points) and start < oldest <= newest <= end and not newest % MINUTE_SECONDS
+    minutes = range(newest, oldest - 1, -MINUTE)
+    regular = len(minutes) == len(points) and start < oldest <= newest <= end and not newest % MINUTE
     if regular and min(values) >= 0 and sum(values) < math.inf:
         # As nearly always, no hole and nothing to refuse. Reading each point's time would double the cost.
         series.points.update(zip(minutes, values, strict=True))
         return
     for point, value in zip(points, values, strict=True):
         if start < (moment := point.interval.end_time.seconds) <= end and 0 <= value < math.inf:
-            series.points[moment + -moment % MINUTE_SECONDS] = value
+            series.points[moment + -moment % MINUTE] = value

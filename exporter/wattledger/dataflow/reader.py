@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from wattledger.dataflow.machines import MachineType, assumed, find_machine
 from wattledger.dataflow.monitoring import MetricQuery, Monitoring, TimeSeries
-from wattledger.dataflow.usage import MINUTE_SECONDS, DataflowJob, Minutes, Trace
+from wattledger.dataflow.usage import DataflowJob, Minutes, Trace
+from wattledger.periods import DAY, HOUR, MINUTE
 
-DAY_SECONDS = 86_400
-RETENTION_SECONDS = 42 * DAY_SECONDS
+RETENTION_SECONDS = 42 * DAY
 """For how long Google keeps Dataflow's metrics, and those of its workers by the minute."""
 ASSUMED_UTILISATION = 0.5
 # Job metrics are read from this much earlier, for the billed total to start from.
@@ -65,7 +65,7 @@ class _JobSeries(Struct):
             missing = self.vcpus.get(end, 0) - self.present_vcpus.get(end, 0)
             if end in self.present_vcpus and end in self.billed:
                 # While workers come and go the gauge is out of step with them, so the bill must agree.
-                missing = min(missing, self.billed[end] / MINUTE_SECONDS - self.minutes[end].vcpus)
+                missing = min(missing, self.billed[end] / MINUTE - self.minutes[end].vcpus)
             if missing > 0.05:
                 short[end] = missing
         return short
@@ -73,10 +73,10 @@ class _JobSeries(Struct):
 
 def find_period(monitoring: Monitoring, project: str, job_id: str, end: int) -> tuple[int, int] | None:
     """Times that enclose a job's run, if Google still has it."""
-    earliest, hour = end - RETENTION_SECONDS, 3600
-    found = monitoring.read(project, _VCPUS, earliest, end + hour, [job_id], period_seconds=hour)
+    earliest = end - RETENTION_SECONDS
+    found = monitoring.read(project, _VCPUS, earliest, end + HOUR, [job_id], period_seconds=HOUR)
     times = [moment for series in found if series.labels.get("job_id") == job_id for moment in series.points]
-    return (max(earliest, min(times) - 2 * hour), min(end, max(times) + hour)) if times else None
+    return (max(earliest, min(times) - 2 * HOUR), min(end, max(times) + HOUR)) if times else None
 
 
 def read_traces(monitoring: Monitoring, project: str, start: int, end: int, job_id: str = "") -> list[Trace]:
@@ -150,7 +150,7 @@ def _batches(jobs: dict[str, _JobSeries], start: int, end: int) -> Iterator[tupl
         for job_id in batch:
             vcpus.update(jobs[job_id].vcpus)
         first, size = start, 0
-        for moment in range(start + MINUTE_SECONDS, end + 1, MINUTE_SECONDS):
+        for moment in range(start + MINUTE, end + 1, MINUTE):
             size += vcpus[moment]
             if size >= _VCPU_MINUTES_PER_QUERY or moment == end:
                 yield batch, first, moment
@@ -174,10 +174,10 @@ def _add_workers(
         utilisation = points[min(points)]
         for moment in sorted(points.keys() | uptime.keys()):
             utilisation = points.get(moment, utilisation)
-            if (seconds := uptime.get(moment, MINUTE_SECONDS)) >= MINUTE_SECONDS:
+            if (seconds := uptime.get(moment, MINUTE)) >= MINUTE:
                 by_minute[moment].append(utilisation)
             else:
-                job.add(machine, moment, seconds / MINUTE_SECONDS, [utilisation])
+                job.add(machine, moment, seconds / MINUTE, [utilisation])
     for machine, by_minute in whole.items():
         trace.machines.add(machine.name)
         trace.unmetered_gpus |= machine.has_gpu

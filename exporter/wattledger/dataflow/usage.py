@@ -4,8 +4,7 @@ from msgspec import Struct
 
 from wattledger.config.dataflow import Model
 from wattledger.dataflow.machines import MachineType
-
-MINUTE_SECONDS = 60
+from wattledger.periods import MINUTE
 
 
 class Minute(Struct, gc=False):
@@ -41,7 +40,7 @@ class Minute(Struct, gc=False):
 
     @property
     def start(self) -> int:
-        return self.end - MINUTE_SECONDS
+        return self.end - MINUTE
 
     @property
     def utilisation(self) -> float:
@@ -92,9 +91,9 @@ class JobCoverage(Struct):
     live_joules: float = 0.0
 
     def add(self, minute: Minute, model: Model, live: bool) -> None:
-        joules = minute.watts(model) * MINUTE_SECONDS
-        self.vcpu_seconds += minute.vcpus * MINUTE_SECONDS
-        self.fallback_vcpu_seconds += minute.fallback_vcpus * MINUTE_SECONDS
+        joules = minute.watts(model) * MINUTE
+        self.vcpu_seconds += minute.vcpus * MINUTE
+        self.fallback_vcpu_seconds += minute.fallback_vcpus * MINUTE
         self.billed_vcpu_seconds += minute.billed_vcpu_seconds
         self.joules += joules
         if live:

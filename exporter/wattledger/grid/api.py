@@ -12,8 +12,8 @@ import urllib3
 from wattledger.config.grid import ProviderConfig
 from wattledger.grid.provider import ProviderError
 from wattledger.grid.quota import Quotas
-from wattledger.grid.timeline import DAY_SECONDS
 from wattledger.http_body import read_body
+from wattledger.periods import DAY
 
 T = TypeVar("T")
 TIMEOUT_SECONDS = 15
@@ -68,6 +68,6 @@ class ProviderClient:
 
 def _pause_seconds(reply: requests.Response) -> float:
     try:
-        return min(urllib3.Retry().parse_retry_after(reply.headers["Retry-After"]), DAY_SECONDS)
+        return min(urllib3.Retry().parse_retry_after(reply.headers["Retry-After"]), DAY)
     except (KeyError, urllib3.exceptions.InvalidHeader):
         return 60 if reply.status_code == HTTPStatus.TOO_MANY_REQUESTS else 0

@@ -9,8 +9,9 @@ from statistics import median_low
 from wattledger.config.grid import MAX_GRAMS_PER_KWH, ProviderConfig
 from wattledger.errors import UserError
 from wattledger.grid.provider import ProviderError
-from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, IntensitySpan
+from wattledger.grid.timeline import IntensitySpan
 from wattledger.grid.yearly import find_zone
+from wattledger.periods import DAY, HOUR
 from wattledger.sheets import Column, Sheet, read_sheet
 
 _BASES = {"lifecycle": r"life ?cycle|\blca\b", "direct": r"\bdirect\b"}
@@ -78,7 +79,7 @@ class CsvTimeline:
         codes = {name: find_zone(name, str(self._path)).code for name in set(names or ())}
         zones: dict[str, dict[float, float | None]] = defaultdict(dict)
         for row, (moment, value) in enumerate(zip(sheet.times(self._timezone), values, strict=True)):
-            if moment < 365 * DAY_SECONDS:
+            if moment < 365 * DAY:
                 raise sheet.error(row, "the time needs a date")
             grams = value and value * scale
             if zones[codes[names[row]] if names else _ANY_ZONE].setdefault(moment, grams) != grams:
@@ -96,7 +97,7 @@ def _scale(heading: str) -> float:
 def _spans(rows: dict[float, float | None]) -> list[IntensitySpan]:
     """Turns rows into spans. Each lasts until the next, and the last as long as most others do."""
     starts = sorted(rows)
-    step = median_low([after - before for before, after in pairwise(starts)] or [HOUR_SECONDS])
+    step = median_low([after - before for before, after in pairwise(starts)] or [HOUR])
     return [
         IntensitySpan(start, end, grams)
         for start, end in pairwise([*starts, starts[-1] + step])

@@ -13,7 +13,8 @@ from wattledger.errors import UserError
 from wattledger.grid.api import ProviderClient, utc_text
 from wattledger.grid.provider import Grams, ProviderError, TooSoon
 from wattledger.grid.quota import Quotas
-from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, IntensitySpan
+from wattledger.grid.timeline import IntensitySpan
+from wattledger.periods import DAY, HOUR
 from wattledger.secret_file import SecretError, read_secret
 
 TOKEN_VARIABLE = "WATTLEDGER_GRID_TOKEN"
@@ -40,7 +41,7 @@ class ElectricityMaps:
     name = "electricitymaps"
     remote = True
     refresh_seconds: float = 900
-    max_range_seconds: float = 9 * DAY_SECONDS
+    max_range_seconds: float = 9 * DAY
 
     def __init__(self, config: ProviderConfig, quotas: Quotas) -> None:
         self.basis: str = config.basis or "lifecycle"
@@ -68,12 +69,12 @@ class ElectricityMaps:
             if error.status in _REFUSED:  # some plans have no history
                 with suppress(TooSoon):
                     spans = self._latest(zone)
-                    self._latest_only_until = now + 6 * HOUR_SECONDS
+                    self._latest_only_until = now + 6 * HOUR
                     return spans
             raise
 
     def between(self, zone: str, start: float, end: float) -> list[IntensitySpan]:
-        first, last = (utc_text(moment, "%Y-%m-%dT%H:00:00Z") for moment in (start, end + HOUR_SECONDS))
+        first, last = (utc_text(moment, "%Y-%m-%dT%H:00:00Z") for moment in (start, end + HOUR))
         return self._spans(zone, self._get("past-range", _Range, zone=zone, start=first, end=last))
 
     def _latest(self, zone: str) -> list[IntensitySpan]:
@@ -113,7 +114,7 @@ class ElectricityMaps:
         if any(point.emission_factor_type not in (self.basis, None) for point in points):
             raise ProviderError(f"the reply does not hold {self.basis} figures", "Check `basis`.")
         return [
-            IntensitySpan(start, start + HOUR_SECONDS, point.carbon_intensity, bool(point.is_estimated))
+            IntensitySpan(start, start + HOUR, point.carbon_intensity, bool(point.is_estimated))
             for point in points
             if point.carbon_intensity is not None and (start := point.datetime.timestamp())
         ]

@@ -8,7 +8,8 @@ from wattledger.config.grid import ProviderConfig
 from wattledger.grid.api import ProviderClient, utc_text
 from wattledger.grid.provider import Grams
 from wattledger.grid.quota import Quotas
-from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, IntensitySpan
+from wattledger.grid.timeline import IntensitySpan
+from wattledger.periods import DAY, HOUR
 
 # The endpoint is undocumented. Others found these to give measured values in September 2026; Ireland did not.
 _COUNTRIES = (
@@ -27,7 +28,7 @@ class EnergyCharts:
     basis = "unstated"
     remote = True
     refresh_seconds: float = 900
-    max_range_seconds: float = 31 * DAY_SECONDS
+    max_range_seconds: float = 31 * DAY
 
     def __init__(self, config: ProviderConfig, quotas: Quotas) -> None:
         # It allows two requests a minute, in bursts of four.
@@ -39,17 +40,17 @@ class EnergyCharts:
         return zone in _COUNTRIES.split()
 
     def recent(self, zone: str, now: float) -> list[IntensitySpan]:
-        return self.between(zone, now - DAY_SECONDS, now)
+        return self.between(zone, now - DAY, now)
 
     def between(self, zone: str, start: float, end: float) -> list[IntensitySpan]:
         query = {
             "country": "uk" if zone == "GB" else zone.lower(),
-            "start": utc_text(start - HOUR_SECONDS),
-            "end": utc_text(end + HOUR_SECONDS),
+            "start": utc_text(start - HOUR),
+            "end": utc_text(end + HOUR),
         }
         reply = self._api.get("/co2eq", _ChartsReply, query)
         starts = reply.unix_seconds
-        step = min([HOUR_SECONDS, *(after - before for before, after in pairwise(starts) if after > before)])
+        step = min([HOUR, *(after - before for before, after in pairwise(starts) if after > before)])
         values = zip_longest(reply.co2eq or (), reply.co2eq_forecast or ())
         return [
             IntensitySpan(start, start + step, grams, measured is None)

@@ -11,13 +11,14 @@ from msgspec import Struct, field
 from wattledger.backoff import Backoff
 from wattledger.grid.provider import Provider, ProviderError, TooSoon
 from wattledger.grid.quota import Clock
-from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, IntensitySpan, Timeline
+from wattledger.grid.timeline import IntensitySpan, Timeline
+from wattledger.periods import DAY, HOUR
 from wattledger.records import Health
 
 FIRST_RETRY_SECONDS = 5
-MAX_RETRY_SECONDS = HOUR_SECONDS
+MAX_RETRY_SECONDS = HOUR
 _ATTEMPTS = 4
-_KEPT_SECONDS = 45 * DAY_SECONDS
+_KEPT_SECONDS = 45 * DAY
 
 
 class _ZoneState(Struct):
@@ -60,7 +61,7 @@ class Feed:
                 except TooSoon as limit:
                     return limit.seconds
         now = self._clock()
-        return min((state.due - now for state in self._zones.values()), default=HOUR_SECONDS)
+        return min((state.due - now for state in self._zones.values()), default=HOUR)
 
     def history(
         self, zone: str, start: float, end: float, wait: Callable[[float], bool]
@@ -72,7 +73,7 @@ class Feed:
         with self._lock:
             self._zones = {zone: _ZoneState()} | self._zones
         state, fault = self._zones[zone], ""
-        recent_since = self._clock() - DAY_SECONDS + HOUR_SECONDS
+        recent_since = self._clock() - DAY + HOUR
         while (gap := state.timeline.first_gap(start, end)) is not None:
             if gap < recent_since:
                 start = min(end, recent_since, gap + self.provider.max_range_seconds)

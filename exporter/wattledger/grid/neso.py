@@ -8,7 +8,8 @@ from wattledger.config.grid import ProviderConfig
 from wattledger.grid.api import ProviderClient, utc_text
 from wattledger.grid.provider import Grams, ProviderError
 from wattledger.grid.quota import Quotas
-from wattledger.grid.timeline import DAY_SECONDS, HOUR_SECONDS, IntensitySpan
+from wattledger.grid.timeline import IntensitySpan
+from wattledger.periods import DAY, HOUR
 
 
 class _NesoIntensity(Struct):
@@ -31,7 +32,7 @@ class Neso:
     basis = "direct"
     remote = True
     refresh_seconds: float = 600
-    max_range_seconds: float = 13 * DAY_SECONDS
+    max_range_seconds: float = 13 * DAY
 
     def __init__(self, config: ProviderConfig, quotas: Quotas) -> None:
         self._api = ProviderClient(
@@ -42,11 +43,11 @@ class Neso:
         return zone == "GB"
 
     def recent(self, zone: str, now: float) -> list[IntensitySpan]:
-        return self.between(zone, now - DAY_SECONDS, now)
+        return self.between(zone, now - DAY, now)
 
     def between(self, zone: str, start: float, end: float) -> list[IntensitySpan]:
         """Reaches past `end`, so that the next half hour's forecast is at hand when it begins."""
-        reply = self._api.get(f"/intensity/{utc_text(start)}/{utc_text(end + HOUR_SECONDS)}", _NesoReply)
+        reply = self._api.get(f"/intensity/{utc_text(start)}/{utc_text(end + HOUR)}", _NesoReply)
         return [
             IntensitySpan(_seconds(period.start), _seconds(period.to), grams, period.intensity.actual is None)
             for period in reply.data

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from wattledger.grid.provider import TooSoon
-from wattledger.grid.timeline import HOUR_SECONDS
+from wattledger.periods import HOUR
 
 Clock = Callable[[], float]
 
@@ -18,7 +18,7 @@ class Quota:
         self._spent = self._spent_at = self._barred_until = 0.0
 
     def spend(self, now: float, per_hour: float, burst: int) -> None:
-        spacing_seconds = HOUR_SECONDS / per_hour
+        spacing_seconds = HOUR / per_hour
         with self._lock:
             spent = max(0.0, self._spent - (now - self._spent_at) / spacing_seconds)
             ready = max(now + (spent - (burst - 1)) * spacing_seconds, self._barred_until)

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-HOUR_SECONDS = 3600
-DAY_SECONDS = 24 * HOUR_SECONDS
-HOLD_SECONDS = 2 * HOUR_SECONDS
-"""How long after its end a value still stands in for a missing one."""
+from wattledger.periods import HOUR
+from wattledger.records import INTENSITY_HOLD_SECONDS
 
 
 class IntensitySpan(Struct, frozen=True, gc=False):
@@ -21,7 +19,7 @@ class IntensitySpan(Struct, frozen=True, gc=False):
 
     def age_seconds(self, now: float) -> float:
         """Returns the time since its start. A long span counts as hours, so it is not old while current."""
-        return now - max(self.start, min(now, self.end) - HOUR_SECONDS)
+        return now - max(self.start, min(now, self.end) - HOUR)
 
 
 class Timeline:
@@ -40,7 +38,7 @@ class Timeline:
 
     def at(self, moment: float) -> IntensitySpan | None:
         span = self.newest(moment)
-        return span if span and moment < span.end + HOLD_SECONDS else None
+        return span if span and moment < span.end + INTENSITY_HOLD_SECONDS else None
 
     def first_gap(self, start: float, end: float) -> float | None:
         while start < end:

@@ -6,9 +6,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from wattledger.host import US_PER_JIFFY
 from wattledger.records import UNKNOWN
-
-US_PER_JIFFY = 1_000_000 // os.sysconf("SC_CLK_TCK")
 
 
 def read(path: str, limit: int = 1 << 16) -> str:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from sqlalchemy import delete
 
 from wattledger.ledger import rows, schema
-from wattledger.ledger.coverage import LATE_SECONDS
+from wattledger.ledger.coverage import HELD_SECONDS, LATE_SECONDS
 from wattledger.ledger.exporters import KnownExporter, Unattributed
 from wattledger.ledger.journal import UNATTRIBUTED, Journal, Posting
 from wattledger.ledger.schema import Gap
@@ -21,8 +21,6 @@ SILENT = "silent"  # A running job has not been scraped since.
 UNPOLLED = "unpolled"  # Dataflow's minutes are overdue.
 EXPIRED = "expired"  # Google had deleted Dataflow's minutes.
 
-HELD_SECONDS = 600
-"""A node holds a finished job for this long, so only a longer pause between scrapes can miss one."""
 _NAMING_SECONDS = 60
 """A new job's energy is on the devices' counters a little before the job has counters of its own."""
 _LEAST_JOULES = 1.0

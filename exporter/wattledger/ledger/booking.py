@@ -10,20 +10,19 @@ from sqlalchemy import Connection
 
 from wattledger.config.price import PriceConfig
 from wattledger.ledger import factors, rows, schema, silence, slots
-from wattledger.ledger.audit import HELD_SECONDS, Audit
-from wattledger.ledger.coverage import earliest
+from wattledger.ledger.audit import Audit
+from wattledger.ledger.coverage import HELD_SECONDS, earliest
 from wattledger.ledger.exporters import Interval, KnownExporter, Machine, identify, outside
 from wattledger.ledger.journal import EpochKey, Journal, Posting
 from wattledger.ledger.schema import Epoch
 from wattledger.ledger.scrapes import EpochSamples, Scrapes, Target, nearest
-from wattledger.periods import DAY, HOUR
-from wattledger.records import SLOTS, EmissionFactor, Origin
+from wattledger.periods import DAY
+from wattledger.records import INTENSITY_HOLD_SECONDS, SLOTS, EmissionFactor, Origin
 
 _RIGHT_CLOCK_SECONDS = 10
 """A tick is a few seconds old when it is scraped, so a smaller difference is no skew."""
 _LONGEST_TICK_SECONDS = 60
 _OLDEST_USE_SECONDS = 3660 * DAY
-_HOLD_SECONDS = 2 * HOUR
 _IDLE = [float(share == "idle") for _, share in SLOTS]
 
 
@@ -33,7 +32,7 @@ def book_intensities(connection: Connection, scrapes: Scrapes) -> None:
         by_slot = {slots.slot_start(moment): moment for moment in sorted(values)}
         found: dict[int, tuple[float, str]] = {}
         for start, moment in by_slot.items():
-            until = moment + _HOLD_SECONDS - scrapes.live_ages[zone].get(moment, 0)
+            until = moment + INTENSITY_HOLD_SECONDS - scrapes.live_ages[zone].get(moment, 0)
             found |= dict.fromkeys(
                 range(start, int(until), slots.SLOT_SECONDS), (values[moment], factors.HELD)
             )

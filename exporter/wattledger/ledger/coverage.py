@@ -10,8 +10,8 @@ from wattledger.periods import Period
 
 LATE_SECONDS = 900
 """Totals that end longer ago than this are partial."""
-_HELD_SECONDS = 600
-"""A node's first scrape also shows the jobs that ended this long before it."""
+HELD_SECONDS = 600
+"""A node holds a finished job for this long, so only a longer pause between scrapes can miss one."""
 
 
 class Coverage(Struct):
@@ -45,7 +45,7 @@ class Coverage(Struct):
     def start(self) -> float:
         """Jobs that ended before this may be unknown."""
         if self.first_scrape is not None:
-            return self.first_scrape - _HELD_SECONDS
+            return self.first_scrape - HELD_SECONDS
         return earliest(self.dataflow_from, self.first_use, math.inf)
 
     @property

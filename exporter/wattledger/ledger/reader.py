@@ -17,10 +17,9 @@ from wattledger.ledger.coverage import Coverage, earliest
 from wattledger.ledger.database import Database
 from wattledger.ledger.journal import Journal
 from wattledger.ledger.prometheus import Prometheus
-from wattledger.periods import DAY, HOUR
+from wattledger.periods import DAY, HOUR, MINUTE
 from wattledger.records import EmissionFactor
 
-MINUTE = 60
 LOOK_BACK_SECONDS = 1100 * DAY
 """How far back a new ledger looks."""
 LATE_SAMPLES_SECONDS = 6 * HOUR

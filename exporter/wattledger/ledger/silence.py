@@ -8,8 +8,8 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, select
 
 from wattledger.ledger import rows, schema
-from wattledger.ledger.audit import HELD_SECONDS, SILENT
-from wattledger.ledger.coverage import LATE_SECONDS
+from wattledger.ledger.audit import SILENT
+from wattledger.ledger.coverage import HELD_SECONDS, LATE_SECONDS
 from wattledger.ledger.exporters import Interval, KnownExporter
 from wattledger.ledger.schema import ExporterRow, Gap
 from wattledger.ledger.usage import RUNS

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from wattledger import tables, units
-from wattledger.records import JOB_COLUMNS, Labels
+from wattledger.records import JOB_COLUMNS, JOULES_PER_KWH, Labels
 from wattledger.units import percent
 
 Document = Mapping[str, Any]
@@ -112,7 +112,7 @@ def _changes(a: Document, b: Document) -> dict[str, str]:
 
 
 def _watts(job: Document) -> float | None:
-    return ratio(job["seconds"], job["kwh"] * 3.6e6)
+    return ratio(job["seconds"], job["kwh"] * JOULES_PER_KWH)
 
 
 def _figures(row: Document, currency: str | None, priced: bool) -> dict[str, str]:

@@ -7,7 +7,8 @@ from zoneinfo import ZoneInfo
 
 from dateutil import parser
 
-DAY_SECONDS = 86_400
+from wattledger.periods import DAY
+
 _BLANK = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"}
 _NUMBER_NOISE = re.compile(r"[\s'’]|%$")
 _EXPONENT = r"([eE][-+]?\d{1,3})?"
@@ -102,7 +103,7 @@ def _across_midnight(texts: Sequence[str], times_of_day: Sequence[float]) -> lis
     """Gives each time of day the day that puts it near the row before. A long step is ambiguous."""
     times = [times_of_day[0]]
     for row, seconds in enumerate(times_of_day[1:], 1):
-        times.append(seconds + DAY_SECONDS * round((times[-1] - seconds) / DAY_SECONDS))
+        times.append(seconds + DAY * round((times[-1] - seconds) / DAY))
         if abs(times[-1] - times[-2]) > _CLEAR_STEP_SECONDS:
             raise CellError(
                 row, texts[row], "could be before or after the line above; add dates, or am and pm"
@@ -148,7 +149,7 @@ def _parse(text: str, day_first: bool) -> datetime:
     if re.fullmatch(r"\d{10}(\d{3})?(\.\d+)?", text):
         return datetime.fromtimestamp(float(text) / (1000 if float(text) > 1e11 else 1), UTC)
     if re.fullmatch(r"\d{5}([.,]\d+)?", text):
-        return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * DAY_SECONDS))
+        return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * DAY))
     if re.fullmatch(r"[\d.,]{0,7}", text):
         raise ValueError(text)  # dateutil would take a bare number for a day of the month
     try:

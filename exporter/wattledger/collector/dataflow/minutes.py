@@ -10,13 +10,14 @@ from sqlalchemy import Connection, delete
 from wattledger.config import Config
 from wattledger.config.dataflow import DataflowConfig
 from wattledger.dataflow.names import Names
-from wattledger.dataflow.reader import DAY_SECONDS, RETENTION_SECONDS
-from wattledger.dataflow.usage import MINUTE_SECONDS, DataflowJob, JobCoverage, Minute, Trace
+from wattledger.dataflow.reader import RETENTION_SECONDS
+from wattledger.dataflow.usage import DataflowJob, JobCoverage, Minute, Trace
 from wattledger.grid.regions import RegionFactors
 from wattledger.ledger import audit, rows, schema
 from wattledger.ledger.coverage import LATE_SECONDS, Coverage
 from wattledger.ledger.journal import Journal, Posting
 from wattledger.ledger.schema import Epoch, Gap
+from wattledger.periods import DAY, MINUTE
 from wattledger.records import (
     DATAFLOW_NODE_PREFIX,
     SLOTS,
@@ -79,18 +80,18 @@ class PollState(Struct):
         start = first_look_back(settings, now)
         if project in self.read_through:
             through = min(self.read_through[project], settled)
-            first = min(self.read_from.get(project, 0), through - MINUTE_SECONDS)
+            first = min(self.read_from.get(project, 0), through - MINUTE)
             start = max(through - OVERLAP_SECONDS, settled - RETENTION_SECONDS, first)
-        return start, min(settled, start + DAY_SECONDS)
+        return start, min(settled, start + DAY)
 
 
 def settled_at(settings: DataflowConfig, now: float) -> int:
     """Returns the time up to which Google's data no longer changes."""
-    return int(now - settings.delay_seconds) // MINUTE_SECONDS * MINUTE_SECONDS
+    return int(now - settings.delay_seconds) // MINUTE * MINUTE
 
 
 def first_look_back(settings: DataflowConfig, now: float) -> int:
-    return settled_at(settings, now) - max(1, round(settings.lookback_hours * 60)) * MINUTE_SECONDS
+    return settled_at(settings, now) - max(1, round(settings.lookback_hours * 60)) * MINUTE
 
 
 def note_overdue(
@@ -149,7 +150,7 @@ class MinuteBooking:
             gap = Gap(f"{audit.EXPIRED}/{project}/{start}", audit.EXPIRED, through, start, project)
             rows.store(journal.connection, schema.gaps, [gap])
         polled.read_through[project] = max(end, through)
-        running = {trace.job.job_id for trace in traces if trace.minutes[-1].end >= end - MINUTE_SECONDS}
+        running = {trace.job.job_id for trace in traces if trace.minutes[-1].end >= end - MINUTE}
         for job_id, progress in polled.jobs.items():
             if progress.polled_project == project and job_id not in running:
                 progress.last = None
@@ -168,10 +169,7 @@ class MinuteBooking:
             project: end for project, end in polled.read_through.items() if project in settings.projects
         }
         for progress in polled.jobs.values():
-            if (
-                progress.through
-                <= through.get(progress.polled_project, _FOREVER) - OVERLAP_SECONDS - MINUTE_SECONDS
-            ):
+            if progress.through <= through.get(progress.polled_project, _FOREVER) - OVERLAP_SECONDS - MINUTE:
                 self._close(progress)
         # One project can show another's jobs, so remember a job while any look back could reach it.
         oldest = min(through.values()) - settings.lookback_hours * 3600 - OVERLAP_SECONDS
@@ -211,9 +209,7 @@ class MinuteBooking:
                 post_row(self._journal, epoch, place.cluster, factor, (minute.start, minute.end), joules)
                 self._count(DeviceKey(place.node, "cpu", "workers", "modelled"), cpu_uj, idle_uj)
                 self._count(DeviceKey(place.node, "gpu", "gpus", "integrated"), gpu_uj, 0)
-            progress.tally.add(
-                minute, model, self._regions.at(progress.region, minute.end - MINUTE_SECONDS / 2).live
-            )
+            progress.tally.add(minute, model, self._regions.at(progress.region, minute.end - MINUTE / 2).live)
             progress.through, progress.last = minute.end, minute
 
     def _epoch(self, progress: JobProgress, name: JobName, place: Place, start: float) -> Epoch:
@@ -247,4 +243,4 @@ def _due(progress: JobProgress, trace: Trace, settled: int) -> list[Minute]:
 
 
 def _uj(watts: float) -> int:
-    return round(watts * MINUTE_SECONDS * UJ_PER_JOULE)
+    return round(watts * MINUTE * UJ_PER_JOULE)

@@ -7,10 +7,10 @@ from statistics import median_low
 
 from wattledger import units
 from wattledger.dataflow.machines import SERIES, MachineType, find_machine
-from wattledger.dataflow.reader import DAY_SECONDS
-from wattledger.dataflow.usage import MINUTE_SECONDS, DataflowJob, Minutes, Trace
+from wattledger.dataflow.usage import DataflowJob, Minutes, Trace
 from wattledger.errors import UserError
 from wattledger.grid.yearly import find_region
+from wattledger.periods import DAY, MINUTE
 from wattledger.sheets import Column, Sheet, read_sheet
 
 MAX_DAYS = 400
@@ -47,20 +47,20 @@ def read_trace(
     find_region(f"gcp/{region}", "--region")
     rows = _rows(read_sheet(path, _COLUMNS), machine, cpu_unit, timezone)
     starts = sorted(rows)
-    steps = [after - before for before, after in pairwise(starts)] or [MINUTE_SECONDS]
+    steps = [after - before for before, after in pairwise(starts)] or [MINUTE]
     step, minutes = median_low(steps), Minutes()
     last_end = rows[starts[-1]][2]
     finish = last_end or starts[-1] + step
-    if (last_end or starts[-1]) - starts[0] > MAX_DAYS * DAY_SECONDS:
+    if (last_end or starts[-1]) - starts[0] > MAX_DAYS * DAY:
         raise UserError(f"{path}: its times span more than the limit of {MAX_DAYS} days")
     for start, following in pairwise([*starts, finish]):
         workers, utilisation, own_end = rows[start]
         # 09:04 before 09:05 is an inclusive end, not a pause.
-        end = own_end if own_end and following - own_end > MINUTE_SECONDS else following
+        end = own_end if own_end and following - own_end > MINUTE else following
         moment = start
         while workers and moment < end:
-            minute = minutes[(int(moment // MINUTE_SECONDS) + 1) * MINUTE_SECONDS]
-            minute.add(machine, workers * (min(end, minute.end) - moment) / MINUTE_SECONDS, utilisation)
+            minute = minutes[(int(moment // MINUTE) + 1) * MINUTE]
+            minute.add(machine, workers * (min(end, minute.end) - moment) / MINUTE, utilisation)
             moment = minute.end
     if not minutes:
         raise UserError(f"{path}: no row has any workers")

@@ -6,13 +6,14 @@ from typing import get_args
 
 from wattledger import units
 from wattledger.config.dataflow import Model
-from wattledger.dataflow.usage import MINUTE_SECONDS, JobCoverage, Minute, Trace
+from wattledger.dataflow.usage import JobCoverage, Minute, Trace
 from wattledger.grid.regions import MinuteFactor, RegionFactors
 from wattledger.grid.yearly import WORLD
+from wattledger.periods import MINUTE
 from wattledger.records import JOULES_PER_KWH, EmissionFactor, JobName
 
 MODEL_NAMES: dict[Model, str] = {"boavizta": "Boavizta", "ccf": "Cloud Carbon Footprint"}
-KWH_PER_WATT_MINUTE = MINUTE_SECONDS / JOULES_PER_KWH
+KWH_PER_WATT_MINUTE = MINUTE / JOULES_PER_KWH
 LEFT_OUT = (
     "Left out: work done on Google's side (Dataflow Shuffle, Streaming Engine), disks, network, and the "
     "making of the hardware. Google's own Carbon Footprint report counts other things, and will not match."
@@ -56,7 +57,7 @@ class Footprint:
         self._assumed_utilisation |= trace.assumed_utilisation
         self._unmetered_gpus |= trace.unmetered_gpus
         for minute in trace.minutes:
-            factor = self._regions.at(self.region, minute.end - MINUTE_SECONDS / 2)
+            factor = self._regions.at(self.region, minute.end - MINUTE / 2)
             self.tally.add(minute, self.model, factor.live)
             if not minute.watts(self.model):
                 continue
@@ -68,7 +69,7 @@ class Footprint:
             self.sources[factor.source, factor.basis] += 1
             self.peak_workers = max(self.peak_workers, minute.workers)
             self.gpu_kwh += minute.gpu_watts * KWH_PER_WATT_MINUTE
-            self._busy_vcpu_seconds += minute.busy_vcpus * MINUTE_SECONDS
+            self._busy_vcpu_seconds += minute.busy_vcpus * MINUTE
             if self._detailed:
                 self.minutes.append((minute, factor))
 

@@ -10,13 +10,14 @@ from wattledger.config import Config
 from wattledger.config.dataflow import PROJECT_PATTERN
 from wattledger.dataflow.monitoring import Monitoring
 from wattledger.dataflow.names import Names
-from wattledger.dataflow.reader import DAY_SECONDS, RETENTION_SECONDS, find_period, read_traces
-from wattledger.dataflow.usage import MINUTE_SECONDS, Trace
+from wattledger.dataflow.reader import RETENTION_SECONDS, find_period, read_traces
+from wattledger.dataflow.usage import Trace
 from wattledger.errors import UserError
 from wattledger.grid.providers import open_feeds
 from wattledger.grid.quota import Quotas
 from wattledger.grid.regions import RegionFactors
 from wattledger.host import Clock
+from wattledger.periods import DAY, MINUTE
 from wattledger.report.dataflow.console_csv import read_trace
 from wattledger.report.dataflow.footprint import Footprint, utc
 
@@ -24,7 +25,7 @@ from wattledger.report.dataflow.footprint import Footprint, utc
 class DataflowQuery:
     def __init__(self, config: Config, clock: Clock, detailed: bool) -> None:
         self._config, self._detailed = config, detailed
-        self._now = int(clock.unix()) // MINUTE_SECONDS * MINUTE_SECONDS
+        self._now = int(clock.unix()) // MINUTE * MINUTE
         self._regions = RegionFactors(config, open_feeds(config, Quotas(clock.unix)), time.sleep)
         self._names = Names(config)
         self._found: dict[str, Footprint] = {}
@@ -48,7 +49,7 @@ class DataflowQuery:
         """Reads every job of the last `seconds`, and returns the largest first."""
         if seconds > RETENTION_SECONDS:
             raise UserError("--since: Google keeps Dataflow's metrics for six weeks, so 42d is the most")
-        start = self._now - max(1, round(seconds / MINUTE_SECONDS)) * MINUTE_SECONDS
+        start = self._now - max(1, round(seconds / MINUTE)) * MINUTE
         with closing(Monitoring(self._config.dataflow.endpoint)) as monitoring:
             self._read(monitoring, self._checked(projects), start, self._now)
         return sorted(self._finished(), key=lambda footprint: -footprint.grams)
@@ -71,12 +72,12 @@ class DataflowQuery:
     def _read(
         self, monitoring: Monitoring, projects: Iterable[str], start: int, end: int, job_id: str = ""
     ) -> None:
-        for day in range(start, end, DAY_SECONDS):
+        for day in range(start, end, DAY):
             # By id, since one project can show another's jobs.
             traces = {
                 trace.job.job_id: trace
                 for project in projects
-                for trace in read_traces(monitoring, project, day, min(end, day + DAY_SECONDS), job_id)
+                for trace in read_traces(monitoring, project, day, min(end, day + DAY), job_id)
             }
             self._add(list(traces.values()), ahead=end)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from wattledger import units
-from wattledger.dataflow.usage import MINUTE_SECONDS
+from wattledger.periods import MINUTE
 from wattledger.report.dataflow.footprint import MODEL_NAMES, Footprint
 
 LIST_HEADER = ("Job", "Job id", "Team", "Region", "Started", "Duration", "Energy", "CO2e", "Low to high")
@@ -52,11 +52,11 @@ def subtitle(job: Footprint) -> str:
 
 def curves(job: Footprint, most: int) -> list[ChartLine]:
     """Workers, watts and intensity over the job, each as the means of at most `most` equal periods."""
-    length = (job.end - job.start) // MINUTE_SECONDS
+    length = (job.end - job.start) // MINUTE
     count = min(most, length)
     workers, watts, grams, priced = ([0.0] * count for _ in range(4))
     for minute, factor in job.minutes:
-        at = (minute.start - job.start) // MINUTE_SECONDS * count // length
+        at = (minute.start - job.start) // MINUTE * count // length
         workers[at] += minute.workers
         watts[at] += minute.watts(job.model)
         grams[at] += factor.grams_per_kwh

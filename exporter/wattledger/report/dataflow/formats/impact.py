@@ -4,8 +4,8 @@ import json
 import textwrap
 from collections.abc import Sequence
 
-from wattledger.dataflow.usage import MINUTE_SECONDS
 from wattledger.errors import UserError
+from wattledger.periods import MINUTE
 from wattledger.records import JOULES_PER_KWH
 from wattledger.report.dataflow.footprint import MODEL_NAMES, Footprint
 from wattledger.report.dataflow.formats import fields
@@ -65,7 +65,7 @@ def _component(job: Footprint) -> str:
     names = ("timestamp", "duration", "workers", "cpu/utilization", "power", "grid/carbon-intensity")
     for minute, factor in job.minutes:
         values = fields.tidy(
-            *(fields.timestamp(minute.start), MINUTE_SECONDS, minute.workers, 100 * minute.utilisation),
+            *(fields.timestamp(minute.start), MINUTE, minute.workers, 100 * minute.utilisation),
             *(minute.watts(job.model), factor.grams_per_kwh),
         )
         lines.append(f"    - {json.dumps(dict(zip(names, values, strict=True)))}")
