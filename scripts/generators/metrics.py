@@ -50,7 +50,9 @@ def _quoted(names):
 def _declared(pattern):
     for path in sorted(PACKAGE.glob(pattern)):
         module = import_module(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts))
-        yield from (value for value in vars(module).values() if isinstance(value, Metric))
+        for value in vars(module).values():
+            variants = value.values() if isinstance(value, dict) else [value]
+            yield from (metric for metric in variants if isinstance(metric, Metric))
 
 
 def _labels(names):

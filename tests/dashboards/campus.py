@@ -326,12 +326,12 @@ class Campus:
             yield budget.PERIOD_END, labels, start + PERIODS[period]
         for team in "nlp", "physics", "vision":
             cap = {"budget": f"team {team} per run", "period": "run", "scope": "team", "team": team}
-            yield budget.LIMIT_GRAMS, cap, CAP_GRAMS
+            yield budget.LIMIT["grams"], cap, CAP_GRAMS
             if running := [run for run in self.runs if run.habit.team == team and run.start < at <= run.end]:
                 run = max(running, key=self._used.get)
                 job = self._labels(run.habit.nodes[0], run)
                 yield (
-                    budget.USED_GRAMS,
+                    budget.USED["grams"],
                     cap | {k: job[k] for k in job.keys() - {"node", "grid_zone"}},
                     self._used[run],
                 )

@@ -1,36 +1,32 @@
 """What the collector publishes about budgets."""
 
-from wattledger.config.budgets import SCOPE_LABELS
-from wattledger.exposition import gauge
+from wattledger.config.budgets import SCOPE_LABELS, Unit
+from wattledger.exposition import Metric, gauge
 from wattledger.records import JOB_COLUMNS
 
 _BUDGET = ("budget", "period", "scope", *SCOPE_LABELS)
 _USE = (*_BUDGET, *(name for name in JOB_COLUMNS if name not in _BUDGET))
 
-LIMIT_GRAMS = gauge("wattledger_budget_limit_grams", _BUDGET, "A carbon budget's limit.")
-LIMIT_KWH = gauge("wattledger_budget_limit_kwh", _BUDGET, "An energy budget's limit.")
-USED_GRAMS = gauge(
-    "wattledger_budget_used_grams",
+
+def _by_unit(figure: str, names: tuple[str, ...], meaning: str) -> dict[Unit, Metric]:
+    """Declares a gauge for each unit of a budget. `{}` in `meaning` stands for what the unit measures."""
+    return {
+        "grams": gauge(f"wattledger_budget_{figure}_grams", names, meaning.format("Carbon")),
+        "kwh": gauge(f"wattledger_budget_{figure}_kwh", names, meaning.format("Energy")),
+    }
+
+
+LIMIT = {
+    "grams": gauge("wattledger_budget_limit_grams", _BUDGET, "A carbon budget's limit."),
+    "kwh": gauge("wattledger_budget_limit_kwh", _BUDGET, "An energy budget's limit."),
+}
+USED = _by_unit(
+    "used",
     _USE,
-    "Carbon so far in this period, absent while unknown. For a cap on runs: that of the largest jobs.",
+    "{} so far in this period, absent while unknown. For a cap on runs: that of the largest jobs.",
 )
-USED_KWH = gauge(
-    "wattledger_budget_used_kwh",
-    _USE,
-    "Energy so far in this period, absent while unknown. For a cap on runs: that of the largest jobs.",
-)
-REMAINING_GRAMS = gauge(
-    "wattledger_budget_remaining_grams", _BUDGET, "The limit less the use: negative once exceeded."
-)
-REMAINING_KWH = gauge(
-    "wattledger_budget_remaining_kwh", _BUDGET, "The limit less the use: negative once exceeded."
-)
-PROJECTED_GRAMS = gauge(
-    "wattledger_budget_projected_grams", _BUDGET, "Carbon by the period's end, at the recent pace."
-)
-PROJECTED_KWH = gauge(
-    "wattledger_budget_projected_kwh", _BUDGET, "Energy by the period's end, at the recent pace."
-)
+REMAINING = _by_unit("remaining", _BUDGET, "The limit less the use: negative once exceeded.")
+PROJECTED = _by_unit("projected", _BUDGET, "{} by the period's end, at the recent pace.")
 HISTORY = gauge(
     "wattledger_budget_history_ratio",
     _BUDGET,
@@ -54,8 +50,3 @@ UNMATCHED = gauge(
 )
 PERIOD_START = gauge("wattledger_budget_period_start_time_seconds", _BUDGET, "When the present period began.")
 PERIOD_END = gauge("wattledger_budget_period_end_time_seconds", _BUDGET, "When the present period ends.")
-
-LIMIT = {"grams": LIMIT_GRAMS, "kwh": LIMIT_KWH}
-USED = {"grams": USED_GRAMS, "kwh": USED_KWH}
-REMAINING = {"grams": REMAINING_GRAMS, "kwh": REMAINING_KWH}
-PROJECTED = {"grams": PROJECTED_GRAMS, "kwh": PROJECTED_KWH}
