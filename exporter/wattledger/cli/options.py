@@ -4,10 +4,13 @@ import math
 import os
 import re
 from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from wattledger.host import Host
 
 if TYPE_CHECKING:
     from wattledger.config import Config
@@ -82,11 +85,21 @@ node_name = option(
 run_socket = option(
     "--run.socket", default="wattledger", help="The name by which `wattledger run` finds the node exporter."
 )
-host_roots = _together(
+_host_roots = _together(
     option("--path.sysfs", "sysfs", type=PATH, default="/sys", callback=_existing, help="The host's /sys."),
     option("--path.procfs", "procfs", type=PATH, default="/proc", help="The host's /proc."),
     option("--path.cgroupfs", "cgroupfs", type=PATH, default="/sys/fs/cgroup", help="The host's cgroups."),
 )
+
+
+def host(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the --path.* flags, and passes them to the command as one `host`."""
+
+    @wraps(function)
+    def with_host(sysfs: Path, procfs: Path, cgroupfs: Path, **settings: Any) -> Any:
+        return function(host=Host(sysfs, procfs, cgroupfs), **settings)
+
+    return _host_roots(with_host)
 
 
 def server(port: int, interval: float, interval_help: str) -> Decorator:

@@ -28,7 +28,7 @@ def run(
     config: Config,
     host: Host,
     state_dir: Path,
-    socket_name: str,
+    run_socket: str,
 ) -> NoReturn:
     job_name = job_name or Path(command[0]).name
     if json_file:
@@ -36,7 +36,7 @@ def run(
     runner = child.Child()
     # Measured here in any case, since an exporter may stop while the command runs.
     meter = CommandMeter(config, host, state_dir, runner.is_descendant)
-    client = RunClient(socket_name, job_name)
+    client = RunClient(run_socket, job_name)
     meter.begin()
     began = time.monotonic()
     try:

@@ -69,22 +69,22 @@ class Exporter:
 def run(
     config: Config,
     host: Host,
-    name: str,
+    node_name: str,
     state_dir: Path,
     address: str,
-    web_config: Path | None,
+    web_config_file: Path | None,
     interval: float,
     run_socket: str,
 ) -> None:
-    if not name.strip() or not name.isprintable():
-        raise UserError(f"--node-name: expected a name in printable text, got {name!r}")
+    if not node_name.strip() or not node_name.isprintable():
+        raise UserError(f"--node-name: expected a name in printable text, got {node_name!r}")
     signals = Signals()
-    security = Security(web_config)
+    security = Security(web_config_file)
     meter = partial(open_meters, host, config.meters)
-    tracker = partial(JobTracker, host, config.jobs, name)
-    with closing(Node(config, host, name, state_dir, meter, tracker)) as node:
+    tracker = partial(JobTracker, host, config.jobs, node_name)
+    with closing(Node(config, host, node_name, state_dir, meter, tracker)) as node:
         exporter = Exporter(node, config, address, security, interval)
-        run_server = RunServer(run_socket, host, name, interval, cast(JobTracker, node.tracker))
+        run_server = RunServer(run_socket, host, node_name, interval, cast(JobTracker, node.tracker))
         due = time.monotonic()
         while True:
             run_server.record(exporter.tick)

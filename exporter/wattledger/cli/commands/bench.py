@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from wattledger.cli import options
+from wattledger.host import Host
 
 
 @click.command("bench", context_settings={"allow_interspersed_args": False})
@@ -16,19 +17,12 @@ from wattledger.cli import options
 @options.option("--out", type=options.PATH, help="A folder in which to keep the runs.")
 @options.option("--show-output", is_flag=True, help="Show what the commands print.")
 @options.config_file
-@options.host_roots
+@options.host
 @click.argument("words", metavar="-- COMMAND... [--vs COMMAND...]...", nargs=-1, required=True)
 def command(
-    words: tuple[str, ...],
-    show_output: bool,
-    config_file: Path | None,
-    sysfs: Path,
-    procfs: Path,
-    cgroupfs: Path,
-    **plan: Any,
+    words: tuple[str, ...], show_output: bool, config_file: Path | None, host: Host, **plan: Any
 ) -> None:
     """Measure commands repeatedly, and compare them."""
-    from wattledger.host import Host
     from wattledger.measure.bench import BenchPlan, bench_commands
 
     config = options.read_config(config_file)
@@ -36,6 +30,6 @@ def command(
         if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
             signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
-        bench_commands(words, BenchPlan(**plan), show_output, config, Host(sysfs, procfs, cgroupfs))
+        bench_commands(words, BenchPlan(**plan), show_output, config, host)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from wattledger.cli import options
+from wattledger.host import Host
 
 _COLOURS = {"ok": "green", "measured": "green", "covered": "green", "down": "red", "absent": "dim"}
 
@@ -11,10 +12,8 @@ _COLOURS = {"ok": "green", "measured": "green", "covered": "green", "down": "red
 @options.config_file
 @options.state_dir
 @options.node_name
-@options.host_roots
-def command(
-    config_file: Path | None, state_dir: Path, node_name: str, sysfs: Path, procfs: Path, cgroupfs: Path
-) -> None:
+@options.host
+def command(config_file: Path | None, state_dir: Path, node_name: str, host: Host) -> None:
     """Say what can be measured here, and how to mend the rest.
 
     Exits with 1 if something that should work does not.
@@ -22,10 +21,9 @@ def command(
     from rich.console import Console
     from rich.text import Text
 
-    from wattledger.host import Host
     from wattledger.node.doctor import examine
 
-    findings = examine(options.read_config(config_file), Host(sysfs, procfs, cgroupfs), node_name, state_dir)
+    findings = examine(options.read_config(config_file), host, node_name, state_dir)
     console = Console(soft_wrap=True)  # This keeps a remedy's command on one line, to be copied.
     for heading, rows in findings.items():
         console.print(heading, style="bold")

@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -6,27 +7,17 @@ from wattledger.cli import options
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
-@options.option("--job", show_default="the program's name", help="The job's name in the dashboards.")
+@options.option(
+    "--job", "job_name", show_default="the program's name", help="The job's name in the dashboards."
+)
 @options.option("--json", "json_file", type=options.PATH, help="Also write the figures to this file.")
 @options.config_file
 @options.state_dir
 @options.run_socket
-@options.host_roots
+@options.host
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
-def command(
-    words: tuple[str, ...],
-    job: str | None,
-    json_file: Path | None,
-    config_file: Path | None,
-    state_dir: Path,
-    run_socket: str,
-    sysfs: Path,
-    procfs: Path,
-    cgroupfs: Path,
-) -> None:
+def command(words: tuple[str, ...], config_file: Path | None, **settings: Any) -> None:
     """Run a command, and print its energy and carbon."""
-    from wattledger.host import Host
     from wattledger.measure.run import run
 
-    config = options.read_config(config_file)
-    run(words, job, json_file, config, Host(sysfs, procfs, cgroupfs), state_dir, run_socket)
+    run(words, config=options.read_config(config_file), **settings)
