@@ -76,7 +76,7 @@ class Answers:
             gaps += [gap for gap in ours if gap.reason in (audit.UNPOLLED, audit.EXPIRED)]
         tasks = len({run.labels["job_id"] for run in runs})
         labels = runs[-1].labels | ({"job_id": wanted} if tasks > 1 else {})
-        notes = [*self._missing_notes(missing), *_gap_notes(gaps), *self._price_notes(whole)]
+        notes = self._notes(missing, gaps, whole)
         if opening.kwh:
             notes.append(
                 f"{units.kwh(opening.kwh)} of job {labels['job_id']} was used before the ledger's first"
@@ -136,16 +136,13 @@ class Answers:
             "total": summed,
             "rows": [row(labels, use) for labels, use in found],
             "budgets": budgets,
-            "notes": [
-                *self._missing_notes(missing),
-                *_gap_notes(gaps),
-                *self._price_notes(everything),
-            ],
+            "notes": self._notes(missing, gaps, everything),
         }
 
-    def _missing_notes(self, missing: Sequence[Period]) -> list[str]:
+    def _notes(self, missing: Sequence[Period], gaps: Sequence[Gap], use: Use) -> list[str]:
         holes = (" to ".join(moment_text(moment, self._zone) for moment in hole) for hole in missing)
-        return [f"Partial: the ledger lacks readings from {hole}." for hole in holes]
+        lacking = [f"Partial: the ledger lacks readings from {hole}." for hole in holes]
+        return [*lacking, *_gap_notes(gaps), *self._price_notes(use)]
 
     def _refuse_too_many_jobs(self, period: Period) -> None:
         runs = select_runs(self._filters, period).with_only_columns(schema.runs.c.id).limit(MAX_ROWS + 1)
@@ -198,9 +195,8 @@ def _gap_notes(gaps: Sequence[Gap]) -> list[str]:
             nodes = sorted({gap.node for gap in found})
             more = f" and {len(nodes) - _NAMED_IN_NOTES} more" if len(nodes) > _NAMED_IN_NOTES else ""
             duration = units.duration(max(gap.end_time - gap.start_time for gap in found))
-            notes.append(
-                "Partial: " + text.format(nodes=", ".join(nodes[:_NAMED_IN_NOTES]) + more, duration=duration)
-            )
+            named = ", ".join(nodes[:_NAMED_IN_NOTES]) + more
+            notes.append("Partial: " + text.format(nodes=named, duration=duration))
     return notes
 
 

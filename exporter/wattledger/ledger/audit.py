@@ -71,23 +71,12 @@ class Audit:
             total = sum(values.get(moment, 0) for values in counters)
             seconds, exporter.gap_seconds = total - exporter.gap_seconds, total
             if seconds > _RESTART_SECONDS and moment > exporter.first_scrape and not exporter.duplicate:
-                shown = (
-                    self._journal.epochs[key]
-                    for key, epoch in target.epochs.items()
-                    if moment in epoch.joules
-                )
-                gaps += [
-                    Gap(
-                        f"{LOST}/{epoch.epoch}/{moment}",
-                        LOST,
-                        moment - seconds,
-                        moment,
-                        epoch.node,
-                        epoch.run_id,
-                    )
-                    for epoch in shown
-                    if not epoch.ended or epoch.last_use_time > moment - seconds - _RESTART_SECONDS
-                ]
+                start = moment - seconds
+                shown = (key for key, samples in target.epochs.items() if moment in samples.joules)
+                for epoch in (self._journal.epochs[key] for key in shown):
+                    if not epoch.ended or epoch.last_use_time > start - _RESTART_SECONDS:
+                        gap_id = f"{LOST}/{epoch.epoch}/{moment}"
+                        gaps.append(Gap(gap_id, LOST, start, moment, epoch.node, epoch.run_id))
         rows.store(self._journal.connection, schema.gaps, gaps)
 
     def _device_growth(self) -> float | None:
@@ -109,11 +98,9 @@ class Audit:
     def _take_back(self) -> None:
         """Reduces the unattributed energy, since missed jobs have turned up late or from a replica."""
         exporter = self._exporter
+        start, end = min(self._times[0], self._since) - LATE_SECONDS, self._times[-1]
         for entry in reversed(exporter.unattributed):
-            if (
-                entry.start <= self._times[-1]
-                and entry.end >= min(self._times[0], self._since) - LATE_SECONDS
-            ):
+            if entry.start <= end and entry.end >= start:
                 left = entry.joules + exporter.shortfall_joules
                 self._change(entry, exporter.shortfall_joules if left > _LEAST_JOULES else -entry.joules)
                 if exporter.shortfall_joules >= 0:

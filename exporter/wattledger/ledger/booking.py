@@ -33,9 +33,8 @@ def book_intensities(connection: Connection, scrapes: Scrapes) -> None:
         found: dict[int, tuple[float, str]] = {}
         for start, moment in by_slot.items():
             until = moment + INTENSITY_HOLD_SECONDS - scrapes.live_ages[zone].get(moment, 0)
-            found |= dict.fromkeys(
-                range(start, int(until), slots.SLOT_SECONDS), (values[moment], factors.HELD)
-            )
+            held = range(start, int(until), slots.SLOT_SECONDS)
+            found |= dict.fromkeys(held, (values[moment], factors.HELD))
             found[start] = values[moment], factors.SCRAPED
         factors.store_intensities(connection, zone, found)
 
@@ -147,22 +146,14 @@ class _ExporterBooking:
         elif not self._is_dataflow:  # It had not grown by the scrape before, so it rested until about then.
             rested_until = self._ticks_seen.get(epoch.scrape_time, epoch.scrape_time) - _LONGEST_TICK_SECONDS
             start = min(use_time, max(start, rested_until))
-        energy = Posting(
-            start, use_time, sum(grown), sum(map(mul, grown, _IDLE)), sum(map(mul, grown, self._modelled))
-        )
+        idle, modelled = sum(map(mul, grown, _IDLE)), sum(map(mul, grown, self._modelled))
+        energy = Posting(start, use_time, sum(grown), idle, modelled)
         if moment > self._exporter.first_scrape:
             self._job_joules += energy.joules
-        factor_set_id, counted = (
-            self._factor_set_id(zone, moment),
-            moment > self._journal.coverage.uncounted_until,
-        )
-        parts = (
-            [energy.part(*part) for part in outside(start, use_time, self._taken)]
-            if self._taken
-            else [energy]
-        )
-        for part in parts:
-            self._journal.post(epoch.run_id, factor_set_id, part, counted)
+        factor_set_id = self._factor_set_id(zone, moment)
+        counted = moment > self._journal.coverage.uncounted_until
+        for part in outside(start, use_time, self._taken):
+            self._journal.post(epoch.run_id, factor_set_id, energy.part(*part), counted)
 
     def _start(self, samples: EpochSamples, moment: float) -> float:
         """Dates an epoch's first use by Prometheus's clock. A node on 0.1.0 tells only the duration."""

@@ -80,9 +80,8 @@ def read_budgets(configs: Sequence[BudgetConfig]) -> list[Budget]:
     # A team's and a user's month are different sums, but all caps on runs measure the same thing.
     rivals = defaultdict(list)
     for budget in budgets:
-        rivals[budget.period, budget.unit, () if budget.period == "run" else tuple(budget.scope)].append(
-            budget
-        )
+        kind = () if budget.period == "run" else tuple(budget.scope)
+        rivals[budget.period, budget.unit, kind].append(budget)
     for group in rivals.values():
         for budget in group:
             if budget.is_for_each or budget.period == "run":

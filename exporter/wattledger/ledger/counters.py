@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from sqlalchemy import Connection, func, select
 
 from wattledger.ledger import audit, rows, schema
-from wattledger.ledger.exporters import KnownExporter
+from wattledger.ledger.exporters import KnownExporter, load_exporters
 from wattledger.ledger.journal import UNATTRIBUTED
-from wattledger.ledger.schema import Epoch, ExporterRow, Group, Run
+from wattledger.ledger.schema import Epoch, Group, Run
 from wattledger.ledger.usage import RUNS
 from wattledger.periods import DAY, HOUR
 from wattledger.records import UJ_PER_JOULE, EpochEnergy, JobName, Place
@@ -37,10 +37,8 @@ def recent_epochs_of_divided_runs(connection: Connection, runs: Iterable[Run], n
     epoch = schema.epochs.c
     divided: list[int] = []
     for ids in rows.chunks(run.id for run in runs):
-        query = (
-            select(epoch.run_id).where(epoch.run_id.in_(ids)).group_by(epoch.run_id).having(func.count() > 1)
-        )
-        divided += connection.scalars(query)
+        by_run = select(epoch.run_id).where(epoch.run_id.in_(ids)).group_by(epoch.run_id)
+        divided += connection.scalars(by_run.having(func.count() > 1))
     may_show = ~epoch.ended | (epoch.scrape_time > now - DAY)
     return rows.load_among(connection, epoch.run_id, divided, Epoch, may_show)
 
@@ -61,26 +59,20 @@ def dataflow_epochs(connection: Connection, now: float, limit: int) -> dict[Epoc
         found, name = Epoch(*row[7:]), JobName("dataflow", *labels)
         energy_uj = tuple(round(joules * UJ_PER_JOULE) for joules in found.joules)
         place, times = Place(found.node, cluster, zone), (found.start_time, found.last_use_time)
-        lines[EpochEnergy(found.epoch, name.job_id, name, place, energy_uj, *times, found.ended)] = (
-            grams_per_kwh
-        )
+        line = EpochEnergy(found.epoch, name.job_id, name, place, energy_uj, *times, found.ended)
+        lines[line] = grams_per_kwh
     return lines
 
 
 def duplicates(connection: Connection, now: float) -> list[KnownExporter]:
-    table = schema.exporters
-    found = rows.load(
-        connection, table, ExporterRow, table.c.duplicate, table.c.scrape_time > now - _DUPLICATE_SECONDS
-    )
-    return list(map(KnownExporter.of, found))
+    exporter = schema.exporters.c
+    return load_exporters(connection, exporter.duplicate, exporter.scrape_time > now - _DUPLICATE_SECONDS)
 
 
 def with_unattributed_energy(connection: Connection, now: float) -> list[tuple[KnownExporter, float]]:
     """Lists the exporters whose audit found energy missing in the last hour, with the joules."""
-    table, gap = schema.exporters, schema.gaps.c
-    nodes = select(gap.node).where(gap.reason == audit.MISSED, gap.end_time > now - HOUR)
-    found = map(KnownExporter.of, rows.load(connection, table, ExporterRow, table.c.node.in_(nodes)))
-    sums = (
-        (each, sum(entry.joules for entry in each.unattributed if entry.end > now - HOUR)) for each in found
-    )
+    gap, since = schema.gaps.c, now - HOUR
+    nodes = select(gap.node).where(gap.reason == audit.MISSED, gap.end_time > since)
+    found = load_exporters(connection, schema.exporters.c.node.in_(nodes))
+    sums = ((each, sum(entry.joules for entry in each.unattributed if entry.end > since)) for each in found)
     return [(exporter, joules) for exporter, joules in sums if joules]

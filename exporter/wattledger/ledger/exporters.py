@@ -9,7 +9,7 @@ from statistics import median
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from wattledger.ledger import rows, schema
 from wattledger.ledger.journal import EpochKey, Journal
@@ -65,15 +65,9 @@ class KnownExporter(Struct):
     def turn_end(self) -> float:
         return self.turns[-1][1] if self.turns else -math.inf
 
-    @staticmethod
-    def of(row: ExporterRow) -> "KnownExporter":
-        return msgspec.json.decode(row.details, type=KnownExporter)
-
     def row(self) -> ExporterRow:
-        details = msgspec.json.encode(self).decode()
-        return ExporterRow(
-            self.id, self.address.node, self.machine, self.last_scrape, self.duplicate, details
-        )
+        node, details = self.address.node, msgspec.json.encode(self).decode()
+        return ExporterRow(self.id, node, self.machine, self.last_scrape, self.duplicate, details)
 
 
 class Machine(Struct):
@@ -113,6 +107,11 @@ class Machine(Struct):
         return sorted(turn for other in self.exporters if other is not exporter for turn in other.turns)
 
 
+def load_exporters(connection: Connection, *where: rows.Condition) -> list[KnownExporter]:
+    found = rows.load(connection, schema.exporters, ExporterRow, *where)
+    return [msgspec.json.decode(row.details, type=KnownExporter) for row in found]
+
+
 def outside(start: float, end: float, taken: Sequence[Interval]) -> Iterable[Interval]:
     """Yields the parts of a time that none of the sorted intervals `taken` covers."""
     for taken_start, taken_end in taken:
@@ -132,8 +131,7 @@ def identify(journal: Journal, targets: dict[Address, Target]) -> list[Machine]:
     known: dict[int, KnownExporter] = {}
     for nodes in rows.chunks({address.node for address in targets}):
         same_machine = table.machine.in_(select(table.machine).where(table.node.in_(nodes)))
-        for row in rows.load(journal.connection, schema.exporters, ExporterRow, same_machine):
-            known[row.id] = KnownExporter.of(row)
+        known |= {exporter.id: exporter for exporter in load_exporters(journal.connection, same_machine)}
     by_address = {exporter.address: exporter for exporter in known.values()}
     by_epoch: dict[EpochKey, KnownExporter] = {
         key: known[epoch.exporter_id] for key, epoch in journal.epochs.items() if epoch.exporter_id in known

@@ -26,9 +26,7 @@ class Factors:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self.factor_sets = {
-            factor_set.id: factor_set for factor_set in rows.load(connection, schema.factor_sets, FactorSet)
-        }
+        self.factor_sets = {row.id: row for row in rows.load(connection, schema.factor_sets, FactorSet)}
         self._live: dict[tuple[str, int], tuple[list[float], list[float]] | None] = {}
 
     def carbon(self, factor_set_id: int, day: int, first: int, kwh: Sequence[float]) -> tuple[float, float]:
@@ -97,15 +95,12 @@ def _stored(connection: Connection, zone: str, first: float, last: float) -> lis
 
 
 def _reprice(connection: Connection, factors: Factors, zone: str, day: int, first_slot: int) -> None:
-    factor_set_ids = [
-        factor_set.id for factor_set in factors.factor_sets.values() if factor_set.grid_zone == zone
-    ]
+    in_zone = [row.id for row in factors.factor_sets.values() if row.grid_zone == zone]
     run_changes: dict[int, float] = defaultdict(float)
     for table in (schema.group_days, schema.run_days):
         reaches_it = func.length(table.c.slots) > (first_slot - table.c.first_slot) * slots.SLOT_BYTES
-        found = rows.load(
-            connection, table, Day, table.c.day == day, table.c.factor_set_id.in_(factor_set_ids), reaches_it
-        )
+        of_zone = table.c.factor_set_id.in_(in_zone)
+        found = rows.load(connection, table, Day, table.c.day == day, of_zone, reaches_it)
         for row in found:
             values = slots.unpack(row.slots)
             grams, live_grams = factors.carbon(row.factor_set_id, day, row.first_slot, values)
@@ -116,9 +111,6 @@ def _reprice(connection: Connection, factors: Factors, zone: str, day: int, firs
         rows.store(connection, table, found)
     if run_changes:
         runs = schema.runs.c
-        connection.execute(
-            update(schema.runs)
-            .where(runs.id == bindparam("run"))
-            .values(grams=runs.grams + bindparam("change")),
-            [{"run": run_id, "change": change} for run_id, change in run_changes.items()],
-        )
+        changes = [{"run": run_id, "change": change} for run_id, change in run_changes.items()]
+        update_run = update(schema.runs).where(runs.id == bindparam("run"))
+        connection.execute(update_run.values(grams=runs.grams + bindparam("change")), changes)

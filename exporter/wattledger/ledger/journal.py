@@ -126,10 +126,8 @@ class Journal:
         run, factor, coverage = self._runs[run_id], self._factors.factor_sets[factor_set_id], self.coverage
         run.start_time, run.end_time = min(run.start_time, start), max(run.end_time, end)
         factor.start_time, factor.end_time = min(factor.start_time, start), max(factor.end_time, end)
-        coverage.first_use, coverage.last_use = (
-            min(coverage.first_use or start, start),
-            max(coverage.last_use, end),
-        )
+        coverage.first_use = min(coverage.first_use or start, start)
+        coverage.last_use = max(coverage.last_use, end)
         if counted and run.started is None:
             run.started = int(start)
             coverage.counted_from = earliest(coverage.counted_from, start)
@@ -173,10 +171,8 @@ class Journal:
             run.kwh, run.grams = run.kwh + kwh, run.grams + grams
             if run.kwh < LEAST_KWH:
                 run.kwh = run.grams = 0.0
-            for row in (
-                run_days.add(run_id, factor_set_id, posted),
-                group_days.add(group.id, factor_set_id, posted),
-            ):
+            for days, owner_id in ((run_days, run_id), (group_days, group.id)):
+                row = days.add(owner_id, factor_set_id, posted)
                 row.kwh += kwh
                 row.grams += grams
                 row.live_grams += live_grams

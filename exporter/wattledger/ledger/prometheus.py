@@ -55,9 +55,8 @@ class Prometheus(Endpoint):
             self.headers[config.tenant_header] = config.tenant
 
     def clock(self) -> float:
-        return min(
-            (series.value[1] for series in self._query("query", query="vector(time())")), default=math.inf
-        )
+        found = self._query("query", query="vector(time())")
+        return min((series.value[1] for series in found), default=math.inf)
 
     def values(self, promql: str, at: float) -> list[tuple[Labels, float]]:
         return [(series.metric, series.value[1]) for series in self.series(promql, at)]

@@ -7,7 +7,6 @@ from zoneinfo import ZoneInfo
 
 from wattledger.config.price import PriceConfig
 from wattledger.errors import UserError
-from wattledger.periods import Period
 from wattledger.ranges import read_range
 from wattledger.records import FILTER_LABELS, GROUPINGS, JOB_COLUMNS, Labels
 
@@ -33,7 +32,7 @@ class Question:
                 raise UserError(f"{name}: expected text.")
         self.zone = self._zone(self._text("timezone") or timezone)
         self.is_dated = any(map(self._text, ("period", "from", "to")))
-        self.period = self._period(now)
+        self.period = read_range(self._text("period"), self._text("from"), self._text("to"), now, self.zone)
         self.filters: Labels = {
             label: self._given[label][0] for label in FILTER_LABELS if label in self._given
         }
@@ -57,9 +56,6 @@ class Question:
             return ZoneInfo(name)
         except (KeyError, ValueError, OSError):
             raise UserError(f"timezone: expected a name such as Europe/Berlin, got {name[:80]!r}.") from None
-
-    def _period(self, now: int) -> Period:
-        return read_range(self._text("period"), self._text("from"), self._text("to"), now, self.zone)
 
     def _by(self) -> list[str]:
         words = (word for value in self._given.get("by", ["team"]) for word in value.split(","))

@@ -126,9 +126,8 @@ class Reader:
                 since = self.since
             elif coverage.caught_up and coverage.first_scrape is not None:
                 # A replica that is added later need not be read from its beginning, but may hold missed jobs.
-                missed = select(func.min(schema.gaps.c.start_time)).where(
-                    schema.gaps.c.reason == audit.MISSED
-                )
+                gap = schema.gaps.c
+                missed = select(func.min(gap.start_time)).where(gap.reason == audit.MISSED)
                 since = earliest(coverage.read_through, connection.scalar(missed))
             rows.store_state(connection, _state_name(source.url), position := _Position(_floor(since)))
             return position
@@ -160,10 +159,8 @@ class Reader:
         samples = 0.0
         for minute in sorted({minute for plan in plans for minute in plan.due if minute <= end}):
             samples += sum(plan.due.get(minute, 0) for plan in plans) * self._samples_per_count
-            is_full = len(minutes) >= self._most_minutes or (
-                samples > _SAMPLES_PER_READING and len(minutes) > 2
-            )
-            if minutes and (is_full or _far(plans, minutes, minute)):
+            too_large = samples > _SAMPLES_PER_READING and len(minutes) > 2
+            if minutes and (len(minutes) >= self._most_minutes or too_large or _far(plans, minutes, minute)):
                 break
             minutes.append(minute)
         return minutes
@@ -188,10 +185,8 @@ class Reader:
         with self._database.write() as connection:
             booking.book_intensities(connection, found)
             journal = Journal(connection, now, self._price)
-            coverage = journal.coverage
-            coverage.uncounted_until = max(
-                coverage.uncounted_until, *(plan.old_rules_until for plan in plans)
-            )
+            old_rules_until = max(plan.old_rules_until for plan in plans)
+            journal.coverage.uncounted_until = max(journal.coverage.uncounted_until, old_rules_until)
             booking.book(journal, found, self._factor)
             for plan in plans:
                 if plan.source.url not in self.faults:

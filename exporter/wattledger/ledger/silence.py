@@ -10,8 +10,8 @@ from sqlalchemy import Connection, delete, select
 from wattledger.ledger import rows, schema
 from wattledger.ledger.audit import SILENT
 from wattledger.ledger.coverage import HELD_SECONDS, LATE_SECONDS
-from wattledger.ledger.exporters import Interval, KnownExporter
-from wattledger.ledger.schema import ExporterRow, Gap
+from wattledger.ledger.exporters import Interval, KnownExporter, load_exporters
+from wattledger.ledger.schema import Gap
 from wattledger.ledger.usage import RUNS
 from wattledger.periods import DAY
 
@@ -88,8 +88,5 @@ def store_gaps(connection: Connection, silences: Sequence[Silence]) -> None:
 
 
 def _last_scraped(connection: Connection, start: float, end: float) -> list[KnownExporter]:
-    table = schema.exporters
-    found = rows.load(
-        connection, table, ExporterRow, table.c.scrape_time.between(start, end), ~table.c.duplicate
-    )
-    return list(map(KnownExporter.of, found))
+    exporter = schema.exporters.c
+    return load_exporters(connection, exporter.scrape_time.between(start, end), ~exporter.duplicate)

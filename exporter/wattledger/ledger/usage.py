@@ -105,7 +105,7 @@ class Usage:
         day, query, keys = _select(_names_runs(by, filters), by, filters)
         whole = query.with_only_columns(*map(func.sum, _figures(day)), *keys).group_by(*keys)
         for row in self.connection.execute(whole.where(day.day >= first_day, day.day < end_day)).all():
-            self._add(uses[row[7:]], *row[:7])
+            self._add(uses[row[7:]], row[:6], row[6])
         for cut in {int(since // DAY), math.ceil(until / DAY) - 1}:
             if not first_day <= cut < end_day:
                 edges = max(since, cut * DAY), min(until, (cut + 1) * DAY)
@@ -119,9 +119,8 @@ class Usage:
         gap = schema.gaps.c
         selected = select(1).select_from(RUNS).where(schema.runs.c.id == gap.run_id, *conditions(filters))
         concerns = gap.run_id.is_(None) | selected.exists()
-        return rows.load(
-            self.connection, schema.gaps, Gap, gap.end_time > start, gap.start_time < end, concerns
-        )
+        overlaps = gap.end_time > start, gap.start_time < end
+        return rows.load(self.connection, schema.gaps, Gap, *overlaps, concerns)
 
     def has_gap_for_all(self, start: float, end: float) -> bool:
         gap = schema.gaps.c
@@ -138,17 +137,9 @@ class Usage:
         for row in self.connection.execute(query.select_from(RUNS)):
             uses.setdefault(row[1:], Use()).partial = True
 
-    def _add(
-        self,
-        use: Use,
-        kwh: float,
-        idle_kwh: float,
-        modelled_kwh: float,
-        grams: float,
-        live_grams: float,
-        first_grams: float,
-        factor_set_id: int,
-    ) -> None:
+    def _add(self, use: Use, figures: Sequence[float], factor_set_id: int) -> None:
+        """Adds one factor set's `figures`, which are in the order of `_figures`."""
+        kwh, idle_kwh, modelled_kwh, grams, live_grams, first_grams = figures
         factor_set, price = self._factors.factor_sets[factor_set_id], self._prices[factor_set_id]
         use.kwh += kwh
         use.idle_kwh += idle_kwh
@@ -171,12 +162,10 @@ class Usage:
         cut, cuts_a_slot = int(start // DAY), bool(start % slots.SLOT_SECONDS or end % slots.SLOT_SECONDS)
         by_run = _names_runs(by, filters) or (self._by_run and cuts_a_slot)
         day, query, keys = _select(by_run, by, filters)
-        # A group is taken to have used a slot evenly, up to the ledger's last use.
-        times = (
-            (schema.runs.c.start_time, schema.runs.c.end_time)
-            if by_run
-            else (literal(0), literal(self.coverage.last_use))
-        )
+        if by_run:
+            times: list[Any] = [schema.runs.c.start_time, schema.runs.c.end_time]
+        else:  # A group is taken to have used a slot evenly, up to the ledger's last use.
+            times = [literal(0), literal(self.coverage.last_use)]
         query = query.with_only_columns(*times, day.first_slot, day.slots, *_figures(day), *keys).where(
             day.day == cut,
             day.first_slot < math.ceil((end - cut * DAY) / slots.SLOT_SECONDS),
@@ -184,32 +173,20 @@ class Usage:
             > (int(start % DAY // slots.SLOT_SECONDS) - day.first_slot) * slots.SLOT_BYTES,
         )
         for row in self.connection.execute(query).all():
-            (
-                began,
-                ended,
-                first_slot,
-                packed,
-                kwh,
-                idle_kwh,
-                modelled_kwh,
-                grams,
-                _,
-                first_grams,
-                factor_set_id,
-            ) = row[:11]
+            began, ended, first_slot, packed = row[:4]
+            kwh, idle_kwh, modelled_kwh, grams, _, first_grams, factor_set_id = row[4:11]
             values = slots.unpack(packed)
             if (whole := sum(values)) <= LEAST_KWH:
                 continue
-            inside = slots.within(
-                values, cut * DAY + first_slot * slots.SLOT_SECONDS, (start, end), (began, ended)
-            )
+            first_start = cut * DAY + first_slot * slots.SLOT_SECONDS
+            inside = slots.within(values, first_start, (start, end), (began, ended))
             part, exact = sum(inside) / whole, kwh / whole
             part_grams, live_grams = (
                 each * exact for each in self._factors.carbon(factor_set_id, cut, first_slot, inside)
             )
             energies = kwh * part, idle_kwh * part, modelled_kwh * part
             first_part = part_grams - (grams - first_grams) * part
-            self._add(uses[row[11:]], *energies, part_grams, live_grams, first_part, factor_set_id)
+            self._add(uses[row[11:]], (*energies, part_grams, live_grams, first_part), factor_set_id)
 
 
 def _names_runs(by: Sequence[str], filters: Filters) -> bool:
@@ -225,7 +202,6 @@ def _select(of_runs: bool, by: Sequence[str], filters: Filters) -> tuple[Any, ro
     """Begins a query on the runs' days or the groups'. Returns those columns, the query, and its keys."""
     days = schema.run_days if of_runs else schema.group_days
     owners, owner_id = (RUNS, schema.runs.c.id) if of_runs else (schema.groups, schema.groups.c.id)
-    query = (
-        select(days).select_from(owners.join(days, days.c.owner_id == owner_id)).where(*conditions(filters))
-    )
+    joined = owners.join(days, days.c.owner_id == owner_id)
+    query = select(days).select_from(joined).where(*conditions(filters))
     return days.c, query, [days.c.factor_set_id, *(COLUMNS[label] for label in by)]
