@@ -34,9 +34,8 @@ class Api:
 
     def answer(self, path: str, query: str) -> Reply:
         if (kind := path.removeprefix(_PREFIX)) not in PARAMETERS:
-            return _error(
-                HTTPStatus.NOT_FOUND, f"Expected one of {', '.join(_PREFIX + k for k in PARAMETERS)}."
-            )
+            paths = ", ".join(_PREFIX + known for known in PARAMETERS)
+            return _error(HTTPStatus.NOT_FOUND, f"Expected one of {paths}.")
         if not self._turns.acquire(timeout=_WAIT_SECONDS):
             return _error(HTTPStatus.SERVICE_UNAVAILABLE, "The collector is busy with other questions.")
         try:
@@ -64,9 +63,8 @@ class Api:
         return Reply(HTTPStatus.OK, text.encode(), "text/csv; charset=utf-8", _HEADERS | more)
 
     def _budgets_at(self, usage: Usage, moment: int) -> list[BudgetUse]:
-        return list(
-            BudgetEvaluator(usage, self._budgets, moment, ZoneInfo(self._config.timezone)).for_report()
-        )
+        evaluator = BudgetEvaluator(usage, self._budgets, moment, ZoneInfo(self._config.timezone))
+        return list(evaluator.for_report())
 
 
 def _spelt_alike(url: str) -> str:

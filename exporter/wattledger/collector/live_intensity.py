@@ -56,11 +56,9 @@ class LiveIntensity:
         if since >= asked_since and now < asked_at + _PAST_RETRY_SECONDS:
             return
         self._fetched[zone] = since, now
-        end = now - _RECENT_SECONDS
+        first, end = max(since, now - _PAST_SECONDS), now - _RECENT_SECONDS
         with self._ledger.read() as connection:
-            start = factors.first_slot_without_provider(
-                connection, zone, max(since, now - _PAST_SECONDS), end
-            )
+            start = factors.first_slot_without_provider(connection, zone, first, end)
         if start is not None:
             feed.history(zone, start, end, wait=lambda _: False)
 
@@ -81,8 +79,7 @@ def _slot_means(
 ) -> Iterator[tuple[int, tuple[float, str]]]:
     """Yields each slot's start, with its mean intensity and the source of that."""
     for slot in range(slots.slot_start(max(start, timeline.spans[0].start)), int(end), SLOT_SECONDS):
-        if spans := [
-            span for moment in range(slot + 30, slot + SLOT_SECONDS, 60) if (span := timeline.at(moment))
-        ]:
+        moments = range(slot + 30, slot + SLOT_SECONDS, 60)
+        if spans := [span for moment in moments if (span := timeline.at(moment))]:
             source = provider if spans[-1].end > slot else factors.HELD_BY_PROVIDER
             yield slot, (fmean(span.grams_per_kwh for span in spans), source)

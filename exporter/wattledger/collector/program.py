@@ -64,9 +64,8 @@ class _Shown(Struct, frozen=True):
         yield from merged.values()
         yield health_family(self.health)
         yield Family(RELOAD_SUCCESSFUL, [((), int(not self.reload_fault))])
-        yield Family(
-            TICK_DURATION, ((labels(loop=name), round(s, 6)) for name, s in self.step_seconds.items())
-        )
+        durations = ((labels(loop=name), round(seconds, 6)) for name, seconds in self.step_seconds.items())
+        yield Family(TICK_DURATION, durations)
 
     def page(self) -> str:
         sections = [section for step in self.steps for section in step.sections]

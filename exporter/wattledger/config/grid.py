@@ -29,11 +29,8 @@ class ProviderConfig(Section, frozen=True):
         }.get(self.provider, ("zones", "url", "requests_per_hour"))
         for key in ProviderConfig.__struct_fields__[1:]:
             if getattr(self, key) and key not in takes:
-                raise ValueError(
-                    f"`{key}` does not apply to provider {self.provider}"
-                    if self.provider
-                    else f"`{key}` needs a `provider`"
-                )
+                why = f"does not apply to provider {self.provider}" if self.provider else "needs a `provider`"
+                raise ValueError(f"`{key}` {why}")
         if self.provider == "csv" and not self.file:
             raise ValueError("provider csv needs a `file`")
 

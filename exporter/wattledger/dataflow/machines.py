@@ -126,8 +126,7 @@ def find_machine(text: str) -> MachineType | None:
         vcpus, memory_gb = (int(found[2]) * each for each in _PER_GPU[found[1]])
         return MachineType(name, series, vcpus, vcpus, memory_gb)
     sizes = dict(zip(_CLASSES, series.gb_per_vcpu, strict=True)) | _LARGE_GB_PER_VCPU
-    if (found := re.fullmatch(r"[a-z]\d[a-z]?-([a-z]+)-([1-9]\d{0,3})(-[a-z]+)*", full)) and found[
-        1
-    ] in sizes:
+    found = re.fullmatch(r"[a-z]\d[a-z]?-([a-z]+)-([1-9]\d{0,3})(-[a-z]+)*", full)
+    if found and found[1] in sizes:
         return MachineType(name, series, int(found[2]), int(found[2]), int(found[2]) * sizes[found[1]])
     return None

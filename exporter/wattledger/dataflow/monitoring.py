@@ -117,9 +117,8 @@ class Monitoring:
                     raise MonitoringError("Cloud Monitoring sent a partial reply", "Try again later.", True)
                 for part in raw.time_series:
                     labels = _labels(part)
-                    _add_points(
-                        merged.setdefault(frozenset(labels.items()), TimeSeries(labels)), part, start, end
-                    )
+                    series = merged.setdefault(frozenset(labels.items()), TimeSeries(labels))
+                    _add_points(series, part, start, end)
         except GoogleAuthError as error:
             raise _refusal(401, f"no usable Google credentials ({type(error).__name__})") from None
         except GoogleAPICallError as error:
@@ -149,10 +148,8 @@ def _refusal(status: int | None, detail: str) -> MonitoringError:
         404: "Check the project's id.",
         429: "Raise the project's quota of time series queries, or `dataflow.poll_seconds`.",
     }
-    passing = status == 429 or (status or 0) >= 500
-    return MonitoringError(
-        detail, remedies.get(status, "Check the network and `dataflow.endpoint`."), passing
-    )
+    remedy = remedies.get(status, "Check the network and `dataflow.endpoint`.")
+    return MonitoringError(detail, remedy, passing=status == 429 or (status or 0) >= 500)
 
 
 def _labels(series: Any) -> dict[str, str]:

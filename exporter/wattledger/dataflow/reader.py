@@ -101,18 +101,17 @@ def read_traces(monitoring: Monitoring, project: str, start: int, end: int, job_
             for moment, watts in series.points.items():
                 job.minutes[moment].gpu_watts += watts
     if short := {job_id: missing for job_id, job in jobs.items() if (missing := job.shortfall())}:
-        load, memory = (
-            {
-                series.labels.get("job_id"): series.points
-                for series in monitoring.read(project, query, start, end, only)
-            }
-            for query in (_JOB_UTILISATION, _JOB_MEMORY)
-        )
+        load = _by_job(monitoring.read(project, _JOB_UTILISATION, start, end, only))
+        memory = _by_job(monitoring.read(project, _JOB_MEMORY, start, end, only))
         for job_id, missing in short.items():
             _fall_back(jobs[job_id], missing, load.get(job_id, {}), memory.get(job_id, {}))
     for job in jobs.values():
         job.trace.minutes = [job.minutes[moment] for moment in sorted(job.minutes)]
     return [job.trace for job in jobs.values() if job.minutes]
+
+
+def _by_job(found: Sequence[TimeSeries]) -> dict[str | None, dict[int, float]]:
+    return {series.labels.get("job_id"): series.points for series in found}
 
 
 def _read_jobs(

@@ -56,11 +56,8 @@ class CsvTimeline:
             raise UserError(f"{self._path}: {error.strerror}") from None
         if (version := (status.st_ino, status.st_mtime_ns, status.st_size)) == self._version:
             return
-        patterns = (
-            _BASES[self._wanted or "lifecycle"],
-            "intensit",
-            r"co2|carbon|gram|kwh|direct|life|^value$",
-        )
+        wanted = _BASES[self._wanted or "lifecycle"]
+        patterns = wanted, "intensit", r"co2|carbon|gram|kwh|direct|life|^value$"
         sheet = read_sheet(self._path, [Column("intensity", patterns), _ZONE])
         heading = re.sub(r"[_-]", " ", sheet.headings["intensity"].lower())
         stated = next((basis for basis, pattern in _BASES.items() if re.search(pattern, heading)), None)

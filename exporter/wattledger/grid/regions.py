@@ -8,7 +8,7 @@ from wattledger.config import Config
 from wattledger.grid.feed import Feed
 from wattledger.grid.timeline import Timeline
 from wattledger.grid.yearly import WORLD, Region, find_zone, regions, site_factor
-from wattledger.records import EmissionFactor
+from wattledger.records import EmissionFactor, Origin
 
 _UNKNOWN_REGION = Region(WORLD.code, 1.1)
 _LONGEST_WAIT_SECONDS = 120
@@ -43,10 +43,8 @@ class RegionFactors:
             if site.origin == "fixed" and (here or site.grid_zone in (zone.code, WORLD.code)):
                 self._factors[region] = EmissionFactor(zone.code, site.grams_per_kwh, "fixed", pue)
             else:
-                guessed = zone == WORLD
-                self._factors[region] = EmissionFactor(
-                    zone.code, zone.grams_per_kwh, "guess" if guessed else "yearly", pue
-                )
+                origin: Origin = "guess" if zone == WORLD else "yearly"
+                self._factors[region] = EmissionFactor(zone.code, zone.grams_per_kwh, origin, pue)
         return self._factors[region]
 
     def fetch(self, periods: Iterable[tuple[str, float, float]]) -> None:
@@ -64,16 +62,13 @@ class RegionFactors:
 
     def at(self, region: str, moment: float) -> MinuteFactor:
         default = self.factor(region)
-        basis = "unstated" if default.origin == "fixed" else "lifecycle"
-        factor = MinuteFactor(**asdict(default), source=default.origin, basis=basis)
         if found := self._timelines.get(default.grid_zone):
             feed, timeline = found
             if span := timeline.at(moment):
-                source, basis = feed.provider.name, feed.provider.basis
-                return replace(
-                    factor, grams_per_kwh=span.grams_per_kwh, source=source, basis=basis, live=True
-                )
-        return factor
+                live = asdict(replace(default, grams_per_kwh=span.grams_per_kwh))
+                return MinuteFactor(**live, source=feed.provider.name, basis=feed.provider.basis, live=True)
+        basis = "unstated" if default.origin == "fixed" else "lifecycle"
+        return MinuteFactor(**asdict(default), source=default.origin, basis=basis)
 
     def _wait(self, seconds: float) -> bool:
         """Waits for a provider if the pause is short, since a minute's first price is published."""

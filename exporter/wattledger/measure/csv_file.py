@@ -27,14 +27,12 @@ class _Dialect(Struct, frozen=True):
 
     def text(self, rows: Sequence[Sequence[Cell]]) -> str:
         text = io.StringIO()
-        csv.writer(text, delimiter=self.separator, lineterminator=self.line_end).writerows(
-            [
-                str(cell).replace(".", self.decimal_mark) if isinstance(cell, float) else inert(cell)
-                for cell in row
-            ]
-            for row in rows
-        )
+        writer = csv.writer(text, delimiter=self.separator, lineterminator=self.line_end)
+        writer.writerows(map(self._cell, row) for row in rows)
         return text.getvalue()
+
+    def _cell(self, cell: Cell) -> Cell:
+        return str(cell).replace(".", self.decimal_mark) if isinstance(cell, float) else inert(cell)
 
 
 class CsvFile:

@@ -14,16 +14,7 @@ from wattledger.config.price import PriceConfig
 from wattledger.host import Clock, Host
 from wattledger.node.loop import Node
 from wattledger.node.program import Exporter
-from wattledger.records import (
-    UJ_PER_JOULE,
-    Component,
-    Device,
-    GpuUse,
-    Health,
-    JobName,
-    JobUse,
-    Reading,
-)
+from wattledger.records import UJ_PER_JOULE, Component, Device, GpuUse, Health, JobName, JobUse, Reading
 from wattledger.serve.security import Security
 from wattledger.serve.service import Signals, start_logging
 

@@ -39,12 +39,11 @@ def examine(config: Config, host: Host, node_name: str, state_dir: Path) -> dict
     if grid.origin == "guess":
         remedy = "Set `grid: {zone: DE}` or `grid: {cloud_region: gcp/europe-west1}` in the config file."
         carbon = Finding("guessed", "grid", carbon.detail, remedy)
+    if is_vm(devices):  # It has none of a server's meters, and needs no advice on getting them.
+        meters = [health for health in meters if health.state != "absent" or health.source == "nvml"]
     return {
         "Energy": list(_energy(devices)),
-        # A VM has none of a server's meters, and needs no advice on getting them.
-        "Meters": [
-            _from_health(h) for h in meters if h.state != "absent" or h.source == "nvml" or not is_vm(devices)
-        ],
+        "Meters": list(map(_from_health, meters)),
         "Jobs": list(map(_from_health, schedulers)),
         "Carbon": [carbon],
         "State": [_state(state_dir)],

@@ -79,9 +79,8 @@ def _ask(
         if names_collector and not names_prometheus:
             raise
         no_collector = error
-    from wattledger.report import (
-        scratch,
-    )  # The database's libraries take longer to load than a collector to answer.
+    # The database's libraries take longer to load than a collector to answer.
+    from wattledger.report import scratch
 
     try:
         return [scratch.answer(config, kind, question) for question in questions]

@@ -93,11 +93,8 @@ def _published_budgets(prometheus: Prometheus, at: int) -> list[BudgetUse]:
     budgets: dict[str, BudgetUse] = {}
     for scraped, value in published:
         labels = own_labels(scraped)
-        scope = {
-            label: labels.get(label, "")
-            for label in labels.get("scope", "").split(",")
-            if label in SCOPE_LABELS
-        }
+        scoped_by = labels.get("scope", "").split(",")
+        scope = {label: labels.get(label, "") for label in scoped_by if label in SCOPE_LABELS}
         name = labels.get("budget", "")
         budget = budgets.setdefault(name, BudgetUse(name, labels.get("period", ""), scope))
         if found := re.fullmatch(_BUDGET_METRICS, labels["__name__"]):

@@ -93,14 +93,8 @@ def show_jobs(jobs: Sequence[Document]) -> None:
 
 def _changes(a: Document, b: Document) -> dict[str, str]:
     def amounts(job: Document) -> dict[str, float | None]:
-        kwh, grams, cost = job["kwh"], job["grams"], job["cost"]
-        return {
-            "Time": job["seconds"],
-            "Mean power": _watts(job),
-            "Energy": kwh,
-            "Carbon": grams,
-            "Cost": cost,
-        }
+        totals = {"Energy": job["kwh"], "Carbon": job["grams"], "Cost": job["cost"]}
+        return {"Time": job["seconds"], "Mean power": _watts(job), **totals}
 
     changes = {
         title: _text(ratio(first, amounts(b)[title]), lambda times: f"{times - 1:+.1%}")

@@ -75,18 +75,15 @@ def grafana(address: str, state: Path, prometheus_url: str) -> Program | None:
     homes = (prefix, prefix / "share/grafana")
     home = next((home for home in homes if (home / "conf/defaults.ini").exists()), Path("/usr/share/grafana"))
     own, dashboards = state / "grafana", state / "dashboards"
-    for name, content in settings.grafana_provisioning(
-        prometheus_url, str(dashboards), SCRAPE_SECONDS
-    ).items():
+    provisioning = settings.grafana_provisioning(prometheus_url, str(dashboards), SCRAPE_SECONDS)
+    for name, content in provisioning.items():
         _write(own / "provisioning" / name, content)
     (own / "grafana.ini").touch()
     host, _, port = address.partition(":")
+    folders = ("data", "logs", "plugins", "provisioning")
     environment = {
         **settings.GRAFANA_ENVIRONMENT,
-        **{
-            f"GF_PATHS_{name.upper()}": str(own / name)
-            for name in ("data", "logs", "plugins", "provisioning")
-        },
+        **{f"GF_PATHS_{name.upper()}": str(own / name) for name in folders},
         "GF_SERVER_HTTP_ADDR": host,
         "GF_SERVER_HTTP_PORT": port,
         "GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH": str(dashboards / "overview.json"),

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from textwrap import fill, indent
 
-HOUR = 3600
+from wattledger.periods import HOUR, MINUTE
+
 DEFAULT_INTERVAL_SECONDS = 60
 
 GROUP = "cluster, scheduler, team, user, grid_zone"
@@ -312,5 +313,5 @@ def _group(name: str, interval_seconds: int, rules: Iterable[_Rule]) -> str:
 
 
 def _duration(seconds: int) -> str:
-    units = {"h": HOUR, "m": 60, "s": 1}
+    units = {"h": HOUR, "m": MINUTE, "s": 1}
     return next(f"{seconds // size}{unit}" for unit, size in units.items() if seconds % size == 0)

@@ -135,13 +135,10 @@ class DataflowLoop:
 
     def _health(self, polled: PollState) -> Iterator[Health]:
         yield from (state.health for state in self._projects.values() if state.health)
-        if blind := [
-            job_id for job_id, progress in polled.jobs.items() if progress.last and progress.unmetered_gpus
-        ]:
+        if blind := [job_id for job_id, job in polled.jobs.items() if job.last and job.unmetered_gpus]:
             detail = f"job {blind[0]} has GPUs that report no power, so their energy is missing"
-            yield Health(
-                "dataflow-gpus", "down", detail, "Request them through Dataflow's worker_accelerator."
-            )
+            remedy = "Request them through Dataflow's worker_accelerator."
+            yield Health("dataflow-gpus", "down", detail, remedy)
 
     def _section(self, polled: PollState, jobs: dict[EpochEnergy, float]) -> page.Html:
         """Lists the largest jobs for the status page. `jobs` has each one's grams for a kWh."""

@@ -17,7 +17,7 @@ from wattledger.ledger import audit, rows, schema
 from wattledger.ledger.coverage import LATE_SECONDS, Coverage
 from wattledger.ledger.journal import Journal, Posting
 from wattledger.ledger.schema import Epoch, Gap
-from wattledger.periods import DAY, MINUTE
+from wattledger.periods import DAY, HOUR, MINUTE
 from wattledger.records import (
     DATAFLOW_NODE_PREFIX,
     SLOTS,
@@ -157,10 +157,9 @@ class MinuteBooking:
         self._forget_ended_jobs()
         polled.devices = list(self._devices.values())
         polled.store(journal.connection)
-        journal.coverage.dataflow_polled = max(
-            journal.coverage.dataflow_polled or 0, end + settings.delay_seconds
-        )
-        note_overdue(journal.connection, polled, settings, journal.coverage)
+        coverage = journal.coverage
+        coverage.dataflow_polled = max(coverage.dataflow_polled or 0, end + settings.delay_seconds)
+        note_overdue(journal.connection, polled, settings, coverage)
         journal.save()
 
     def _forget_ended_jobs(self) -> None:
@@ -172,7 +171,7 @@ class MinuteBooking:
             if progress.through <= through.get(progress.polled_project, _FOREVER) - OVERLAP_SECONDS - MINUTE:
                 self._close(progress)
         # One project can show another's jobs, so remember a job while any look back could reach it.
-        oldest = min(through.values()) - settings.lookback_hours * 3600 - OVERLAP_SECONDS
+        oldest = min(through.values()) - settings.lookback_hours * HOUR - OVERLAP_SECONDS
         oldest = max(oldest, max(through.values()) - RETENTION_SECONDS)
         polled.jobs = {
             job_id: progress

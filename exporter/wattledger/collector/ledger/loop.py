@@ -67,9 +67,8 @@ class LedgerLoop:
             try:
                 action()
             except LedgerError as error:
-                health = Health(
-                    self.name, "down", str(error), "" if isinstance(error, RefusedError) else _RETRY_REMEDY
-                )
+                remedy = "" if isinstance(error, RefusedError) else _RETRY_REMEDY
+                health = Health(self.name, "down", str(error), remedy)
         healths = [health, *map(self._source_health, (source.url for source in self._sources))]
         pause = 0 if self._reading else self._context.interval
         if health.state == "down" or len(self._reader.faults) == len(self._sources):
@@ -111,10 +110,8 @@ class LedgerLoop:
         now = int(self._clock.unix())
         with self._ledger.read() as connection:
             usage = Usage(connection)
-            totals, budgets = (
-                Totals(usage, now, self._zone),
-                BudgetEvaluator(usage, self._budgets, now, self._zone),
-            )
+            totals = Totals(usage, now, self._zone)
+            budgets = BudgetEvaluator(usage, self._budgets, now, self._zone)
             statuses = [*budgets.calendar(), *budgets.caps(totals.runs, totals.groups)]
             families = [*show_budgets.budget_families(statuses), self._unmatched_in(budgets)]
             # Counters that ran through weeks of history in minutes would date all of it today.

@@ -58,9 +58,8 @@ def _workload(pod: PodMetadata) -> tuple[str, str, str]:
     """Return the workload's kind, its name, and what tells this run from the next one of that name."""
     label = pod.labels.get
     owners = sorted(pod.owner_references, key=lambda owner: not owner.controller)
-    owner = (
-        owners[0] if owners and owners[0].kind != "Node" else OwnerReference("Pod", pod.name, pod.cgroup_uid)
-    )
+    is_owned = owners and owners[0].kind != "Node"
+    owner = owners[0] if is_owned else OwnerReference("Pod", pod.name, pod.cgroup_uid)
     if name := label("jobset.sigs.k8s.io/jobset-name"):
         return "JobSet", name, label("jobset.sigs.k8s.io/jobset-uid", "")[:8]
     if (name := label("training.kubeflow.org/job-name")) and owner.kind in ("MPIJob", "Job"):

@@ -12,6 +12,5 @@ def one(job: Footprint) -> str:
 
 
 def many(jobs: Sequence[Footprint]) -> str:
-    return csv_text(
-        (*fields.JOB_FIELDS, "notes"), [(*fields.job_row(job), " ".join(job.notes())) for job in jobs]
-    )
+    rows = [(*fields.job_row(job), " ".join(job.notes())) for job in jobs]
+    return csv_text((*fields.JOB_FIELDS, "notes"), rows)

@@ -1,10 +1,10 @@
 """What the terminal and the page both show."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from wattledger import units
-from wattledger.periods import MINUTE
+from wattledger.periods import HOUR, MINUTE
 from wattledger.report.dataflow.footprint import MODEL_NAMES, Footprint
 
 LIST_HEADER = ("Job", "Job id", "Team", "Region", "Started", "Duration", "Energy", "CO2e", "Low to high")
@@ -16,31 +16,22 @@ class ChartLine(NamedTuple):
     values: list[float]
 
 
-def _range(values: Sequence[float], unit: Callable[[float], str]) -> str:
+def _range(values: Collection[float], unit: Callable[[float], str]) -> str:
     return f"{unit(min(values))} to {unit(max(values))}"
 
 
 def headline(job: Footprint) -> list[tuple[str, str, str]]:
     """Lists the main figures, each with a title and a note."""
     coverage = job.tally.coverage
+    grams = _range(job.grams_by_model.values(), units.grams)
+    kwh = _range(job.kwh_by_model.values(), units.kwh)
+    covered = "" if coverage is None else f"; coverage of billed time {coverage:.0%}"
+    vcpu_hours = job.tally.vcpu_seconds / HOUR
     return [
-        (
-            "Carbon",
-            f"{units.grams(job.grams)} CO2e",
-            f"low to high: {_range([*job.grams_by_model.values()], units.grams)}",
-        ),
-        (
-            "Energy",
-            units.kwh(job.kwh),
-            f"low to high: {_range([*job.kwh_by_model.values()], units.kwh)}, before PUE",
-        ),
+        ("Carbon", f"{units.grams(job.grams)} CO2e", f"low to high: {grams}"),
+        ("Energy", units.kwh(job.kwh), f"low to high: {kwh}, before PUE"),
         ("Duration", units.duration(job.end - job.start), f"from {job.when(job.start)}"),
-        (
-            "Peak workers",
-            f"{job.peak_workers:,.0f}",
-            f"{job.tally.vcpu_seconds / 3600:,.1f} vCPU-hours"
-            + ("" if coverage is None else f"; coverage of billed time {coverage:.0%}"),
-        ),
+        ("Peak workers", f"{job.peak_workers:,.0f}", f"{vcpu_hours:,.1f} vCPU-hours{covered}"),
     ]
 
 

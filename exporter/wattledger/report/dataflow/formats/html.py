@@ -65,9 +65,8 @@ def _document(title: str, subtitle: str, *sections: str) -> str:
 
 def _chart(job: Footprint) -> str:
     parts = []
-    for (title, values), tone in zip(
-        figures.curves(job, _CHART_POINTS), ("plain", "warn", "good"), strict=True
-    ):
+    curves = figures.curves(job, _CHART_POINTS)
+    for (title, values), tone in zip(curves, ("plain", "warn", "good"), strict=True):
         top = max(values)
         heights = [f"{100 - 100 * value / (top or 1):.1f}" for value in values]
         line = f"M0 {heights[0]}" + "".join(f"V{height}h1" for height in heights)
