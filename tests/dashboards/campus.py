@@ -13,10 +13,10 @@ from datetime import UTC, datetime
 
 from tests.support.history import DAY, HOUR, history
 from tests.support.history_fleet import _key
+from wattledger import metrics as served
 from wattledger.collector import metrics as collector
 from wattledger.collector.budgets import metrics as budget
 from wattledger.node import metrics as node
-from wattledger.serve import metrics as served
 
 START = 1_780_272_000  # Monday, 2026-06-01T00:00Z
 PERIODS = {"month": 30 * DAY, "week": 7 * DAY}
