@@ -46,10 +46,11 @@ def labels(**values: str) -> LabelSet:
 
 def label_text(label_set: LabelSet) -> str:
     """Writes labels as the library does, for a `JobFamily`."""
-    escaped = (
-        (name, v.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")) for name, v in label_set
-    )
-    return ",".join(f'{name}="{value}"' for name, value in sorted(escaped))
+    pairs = []
+    for name, value in sorted(label_set):
+        escaped = value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
+        pairs.append(f'{name}="{escaped}"')
+    return ",".join(pairs)
 
 
 class Family:
@@ -87,7 +88,11 @@ class JobFamily(Family):
 
     def _write(self, content_type: str) -> bytes:
         name = self.metric.name
-        lines = [f"{name}{{{text}}} {_number(value)}\n" for text, value in self._values.items()]
+        # Below a million the library writes a number as Python does, so a call can be saved.
+        lines = [
+            f"{name}{{{text}}} {repr(float(value)) if 0 <= value < 1e6 else _number(value)}\n"
+            for text, value in self._values.items()
+        ]
         return encode(self, content_type) + "".join(lines).encode() if lines else b""
 
 
@@ -100,8 +105,8 @@ def families(samples: Iterable[Sample]) -> list[Family]:
 
 
 def encode(collector: Collector, content_type: str) -> bytes:
-    """Writes a part of a scrape. No name of ours needs escaping, and the library is faster without it."""
-    return _ENCODERS[content_type](collector, escaping=openmetrics.ALLOWUTF8).removesuffix(_EOF)
+    """Has the library write a part of a scrape, for `join`."""
+    return _ENCODERS[content_type](collector).removesuffix(_EOF)
 
 
 def join(parts: Iterable[bytes], content_type: str) -> bytes:

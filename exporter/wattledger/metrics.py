@@ -2,12 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from wattledger.config.price import PriceConfig
-from wattledger.exposition import Family, JobFamily, LabelSet, counter, gauge, label_text, labels
+from wattledger.exposition import (
+    Family,
+    JobFamily,
+    LabelSet,
+    Sample,
+    counter,
+    families,
+    gauge,
+    label_text,
+    labels,
+)
 from wattledger.records import (
     SLOTS,
     UJ_PER_JOULE,
@@ -80,18 +90,15 @@ def job_labels(name: JobName, place: Place) -> LabelSet:
     return labels(**structs.asdict(place), **structs.asdict(name))
 
 
-class _EpochText(Struct):
-    """The labels of an epoch's series, which never change."""
-
-    energy: list[str]
-    """One for each of `SLOTS`."""
-    times: str
-
-
-def _epoch_text(job: EpochEnergy) -> _EpochText:
+def _epoch_texts(job: EpochEnergy) -> tuple[list[str], str]:
+    """Writes the labels of an epoch's counters, one for each of `SLOTS`, and those of its times."""
     epoch = job_labels(job.name, job.place) + labels(epoch=job.epoch)
     times = labels(node=job.place.node, job_id=job.name.job_id, epoch=job.epoch)
-    return _EpochText([label_text(epoch + slot) for slot in _SLOT_LABELS], label_text(times))
+    return [label_text(epoch + slot) for slot in _SLOT_LABELS], label_text(times)
+
+
+def _start_family(starts: Iterable[tuple[str, float]]) -> Family:
+    return JobFamily(JOB_START, ((text, round(time, 3)) for text, time in starts))
 
 
 class SnapshotFamilies:
@@ -100,7 +107,8 @@ class SnapshotFamilies:
     def __init__(self, node: str, cluster: str) -> None:
         self._node = node
         self._here = partial(labels, cluster=cluster)
-        self._texts: dict[str, _EpochText] = {}
+        self._texts: dict[str, tuple[list[str], str]] = {}
+        self._starts = lru_cache(maxsize=1)(_start_family)  # It changes only when a job comes or goes.
 
     def __call__(self, snapshot: Snapshot) -> Iterator[Family]:
         yield from self._devices(snapshot.devices)
@@ -122,35 +130,34 @@ class SnapshotFamilies:
         yield Family(DEVICE_IDLE_ENERGY, ((device, uj / UJ_PER_JOULE) for device, uj in idle_uj.items()))
 
     def _jobs(self, epochs: Sequence[EpochEnergy]) -> Iterator[Family]:
-        self._texts = {job.epoch: self._texts.get(job.epoch) or _epoch_text(job) for job in epochs}
-        jobs = [(job, self._texts[job.epoch]) for job in epochs]
-        joules = [
+        self._texts = {job.epoch: self._texts.get(job.epoch) or _epoch_texts(job) for job in epochs}
+        jobs = [(job, *self._texts[job.epoch]) for job in epochs]
+        joules = (
             (slot, energy_uj / UJ_PER_JOULE)
-            for job, text in jobs
-            for slot, energy_uj in zip(text.energy, job.energy_uj, strict=True)
+            for job, slots, _ in jobs
+            for slot, energy_uj in zip(slots, job.energy_uj, strict=True)
             if energy_uj
-        ]
+        )
         yield JobFamily(JOB_ENERGY, joules)
-        yield JobFamily(JOB_START, ((text.times, round(job.start_time, 3)) for job, text in jobs))
-        yield JobFamily(JOB_DURATION, ((text.times, round(job.duration_seconds, 3)) for job, text in jobs))
-        ends = ((text.times, round(job.last_use_time, 3)) for job, text in jobs if job.finished)
+        yield self._starts(tuple((times, job.start_time) for job, _, times in jobs))
+        yield JobFamily(JOB_DURATION, ((times, round(job.duration_seconds, 3)) for job, _, times in jobs))
+        ends = ((times, round(job.last_use_time, 3)) for job, _, times in jobs if job.finished)
         yield JobFamily(JOB_END, ends)
 
 
 def factor_families(
     factors: Sequence[tuple[str, EmissionFactor]], cluster: str, price: PriceConfig | None
-) -> Iterator[Family]:
+) -> list[Family]:
     """`factors` pairs a node with its factor, for every zone that the node's counters carry."""
-    here = partial(labels, cluster=cluster)
-    places = [(here(node=node, grid_zone=factor.grid_zone), factor) for node, factor in factors]
-    yield Family(PUE, ((place, factor.pue) for place, factor in places))
-    yield Family(
-        DEFAULT_INTENSITY, ((place + labels(origin=f.origin), f.grams_per_kwh) for place, f in places)
-    )
-    if price:
-        yield Family(
-            PRICE, ((here(node=node, currency=price.currency), price.per_kwh) for node, _ in factors)
-        )
+    samples: list[Sample] = []
+    for node, factor in factors:
+        here = labels(node=node, cluster=cluster)
+        place = here + labels(grid_zone=factor.grid_zone)
+        samples.append((PUE, place, factor.pue))
+        samples.append((DEFAULT_INTENSITY, place + labels(origin=factor.origin), factor.grams_per_kwh))
+        if price:
+            samples.append((PRICE, here + labels(currency=price.currency), price.per_kwh))
+    return families(samples)
 
 
 def health_family(sources: Iterable[Health], node: str = "", cluster: str = "") -> Family:
