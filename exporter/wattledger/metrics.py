@@ -19,7 +19,7 @@ from wattledger.exposition import (
     labels,
 )
 from wattledger.records import (
-    SLOTS,
+    ENERGY_COLUMNS,
     UJ_PER_JOULE,
     DeviceEnergy,
     EmissionFactor,
@@ -83,7 +83,7 @@ SOURCE_UP = gauge(
     "0 while a meter, scheduler or API that should work does not.",
 )
 
-_SLOT_LABELS = [labels(component=component, share=share) for component, share in SLOTS]
+_COLUMN_LABELS = [labels(component=component, share=share) for component, share in ENERGY_COLUMNS]
 
 
 def job_labels(name: JobName, place: Place) -> LabelSet:
@@ -91,10 +91,10 @@ def job_labels(name: JobName, place: Place) -> LabelSet:
 
 
 def _epoch_texts(job: EpochEnergy) -> tuple[list[str], str]:
-    """Writes the labels of an epoch's counters, one for each of `SLOTS`, and those of its times."""
+    """Writes the labels of an epoch's counters, one for each of `ENERGY_COLUMNS`, and those of its times."""
     epoch = job_labels(job.name, job.place) + labels(epoch=job.epoch)
     times = labels(node=job.place.node, job_id=job.name.job_id, epoch=job.epoch)
-    return [label_text(epoch + slot) for slot in _SLOT_LABELS], label_text(times)
+    return [label_text(epoch + column) for column in _COLUMN_LABELS], label_text(times)
 
 
 def _start_family(starts: Iterable[tuple[str, float]]) -> Family:
@@ -133,9 +133,9 @@ class SnapshotFamilies:
         self._texts = {job.epoch: self._texts.get(job.epoch) or _epoch_texts(job) for job in epochs}
         jobs = [(job, *self._texts[job.epoch]) for job in epochs]
         joules = (
-            (slot, energy_uj / UJ_PER_JOULE)
+            (column, energy_uj / UJ_PER_JOULE)
             for job, slots, _ in jobs
-            for slot, energy_uj in zip(slots, job.energy_uj, strict=True)
+            for column, energy_uj in zip(slots, job.energy_uj, strict=True)
             if energy_uj
         )
         yield JobFamily(JOB_ENERGY, joules)

@@ -163,12 +163,12 @@ class EmissionFactor(Struct, frozen=True):
         return kwh * self.pue * self.grams_per_kwh
 
 
-SLOTS: tuple[tuple[Component, Share], ...] = tuple(product(get_args(Component), get_args(Share)))
+ENERGY_COLUMNS: tuple[tuple[Component, Share], ...] = tuple(product(get_args(Component), get_args(Share)))
 """A job's energy is a row of microjoules, one for each of these."""
 
 
-def slot(component: Component, share: Share) -> int:
-    return SLOTS.index((component, share))
+def energy_column(component: Component, share: Share) -> int:
+    return ENERGY_COLUMNS.index((component, share))
 
 
 class DeviceKey(Struct, frozen=True, gc=False):
@@ -194,7 +194,7 @@ class EpochEnergy(Struct, frozen=True, gc=False):
     name: JobName
     place: Place
     energy_uj: tuple[int, ...]
-    """By `SLOTS`."""
+    """By `ENERGY_COLUMNS`."""
     start_time: float
     last_use_time: float
     finished: bool

@@ -5,7 +5,7 @@ import struct
 
 from msgspec import Struct, field
 
-from wattledger.records import SLOTS, Component, Device, EmissionFactor, Method
+from wattledger.records import ENERGY_COLUMNS, Component, Device, EmissionFactor, Method
 
 MAX_MESSAGE_BYTES = 8192
 
@@ -50,8 +50,8 @@ class Figures(Struct):
         part.machine_idle_uj += idle_uj
 
     def add_command(self, row: list[int]) -> None:
-        """Adds the command's energy, from a row that is ordered by `SLOTS` or is empty."""
-        for (component, share), energy_uj in zip(SLOTS, row, strict=False):
+        """Adds the command's energy, from a row that is ordered by `ENERGY_COLUMNS` or is empty."""
+        for (component, share), energy_uj in zip(ENERGY_COLUMNS, row, strict=False):
             if energy_uj:
                 self.parts[component].command_uj += energy_uj
                 if share == "idle":

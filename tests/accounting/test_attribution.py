@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from wattledger.accounting.attribution import apportion, attribute
 from wattledger.accounting.deltas import DeviceInterval
 from wattledger.accounting.platform import PlatformRemainder
-from wattledger.records import SLOTS, Device, GpuSlice, GpuUse, JobName, JobUse
+from wattledger.records import ENERGY_COLUMNS, Device, GpuSlice, GpuUse, JobName, JobUse
 
 SOCKETS = [
     Device("cpu", f"package-{n}", "counter", "", 1000, 0, cpus=frozenset({2 * n, 2 * n + 1})) for n in (0, 1)
@@ -27,7 +27,7 @@ def joules(intervals, jobs, owners=None, busy_us=QUIET):
     return {
         f"{key} {component} {share}": round(uj / 1e6, 4)
         for key, row in rows.items()
-        for (component, share), uj in zip(SLOTS, row, strict=True)
+        for (component, share), uj in zip(ENERGY_COLUMNS, row, strict=True)
         if uj
     }
 
@@ -204,7 +204,7 @@ INTERVALS = st.builds(
 )
 def test_jobs_add_up_to_devices_whatever_the_evidence(intervals, jobs, owners, busy_us):
     allocation = attribute(intervals, jobs, owners, busy_us)
-    for column, (component, share) in enumerate(SLOTS):
+    for column, (component, share) in enumerate(ENERGY_COLUMNS):
         parts = [row[column] for row in allocation.by_job.values()]
         mine = [interval for interval in intervals if interval.device.component == component]
         idle_uj = sum(allocation.idle_uj[interval.device] for interval in mine)

@@ -12,7 +12,7 @@ from wattledger.config import Config
 from wattledger.config.meters import MetersConfig
 from wattledger.meters import open_meters
 from wattledger.node.loop import Node
-from wattledger.records import SLOTS, JobName, JobUse
+from wattledger.records import ENERGY_COLUMNS, JobName, JobUse
 
 TICK_SECONDS = 5
 
@@ -90,7 +90,10 @@ def test_jobs_add_up_to_the_wall_although_the_bmc_lags(tmp_path, machine, nvml, 
 
     def job_uj(jobs, component):
         return sum(
-            uj for job in jobs for slot, uj in zip(SLOTS, job.energy_uj, strict=True) if slot[0] == component
+            uj
+            for job in jobs
+            for slot, uj in zip(ENERGY_COLUMNS, job.energy_uj, strict=True)
+            if slot[0] == component
         )
 
     for snapshot in snapshots:

@@ -16,7 +16,7 @@ from wattledger.jobs import JobTracker
 from wattledger.meters import open_meters
 from wattledger.node import status
 from wattledger.node.loop import Node
-from wattledger.records import slot
+from wattledger.records import energy_column
 
 
 @pytest.fixture
@@ -139,7 +139,7 @@ def test_state_in_format_1_opens_whole_and_its_downtime_is_booked(machine):
 
 def job_joules(view, job_name, component, share):
     rows = (line.energy_uj for line in view.snapshot.jobs if line.name.job_name == job_name)
-    return sum(row[slot(component, share)] for row in rows) / 1e6
+    return sum(row[energy_column(component, share)] for row in rows) / 1e6
 
 
 @pytest.mark.parametrize("restart", [False, True])

@@ -15,7 +15,7 @@ from wattledger.config import Config
 from wattledger.host import Host
 from wattledger.meters import open_meters
 from wattledger.node.loop import Node
-from wattledger.records import SLOTS, Device, GpuUse, Instant, JobName, JobUse, Reading
+from wattledger.records import ENERGY_COLUMNS, Device, GpuUse, Instant, JobName, JobUse, Reading
 
 GPU = Device("gpu", "GPU-a", "counter", "", 1000, 60, aliases=frozenset({"nvidia0"}))
 
@@ -203,7 +203,10 @@ class Soak(RuleBasedStateMachine):
         jobs = [values for series, (_, *values) in self.seen.items() if isinstance(series, str)]
         for component in ("gpu", "cpu", "dram"):
             by_jobs = sum(
-                uj for row in jobs for uj, slot in zip(row, SLOTS, strict=True) if slot[0] == component
+                uj
+                for row in jobs
+                for uj, slot in zip(row, ENERGY_COLUMNS, strict=True)
+                if slot[0] == component
             )
             assert by_jobs == sum(d.energy_uj for d in snapshot.devices if d.counter.component == component)
 

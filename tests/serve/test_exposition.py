@@ -16,7 +16,7 @@ from wattledger.exposition import (
     labels,
 )
 from wattledger.metrics import DEVICE_ENERGY, JOB_ENERGY, SnapshotFamilies
-from wattledger.records import SLOTS, DeviceEnergy, DeviceKey, EpochEnergy, JobName, Place, Snapshot
+from wattledger.records import ENERGY_COLUMNS, DeviceEnergy, DeviceKey, EpochEnergy, JobName, Place, Snapshot
 from wattledger.serve.site import Site
 
 SPENT = counter("spent_joules_total", ("team", "job_name"), "Energy.")
@@ -52,12 +52,14 @@ def test_the_text_of_job_series_is_the_librarys_byte_for_byte(content_type):
 def test_counters_keep_every_microjoule_that_a_float_can_hold(energy_uj):
     device = DeviceEnergy(DeviceKey("n1", "gpu", "gpu-0", "counter"), energy_uj, 0)
     name, place = JobName("slurm", "7", "train"), Place("n1", "", "DE")
-    job = EpochEnergy("e", "key", name, place, (energy_uj,) * len(SLOTS), 0, 1, finished=False)
+    job = EpochEnergy("e", "key", name, place, (energy_uj,) * len(ENERGY_COLUMNS), 0, 1, finished=False)
     families = SnapshotFamilies("n1", "")(Snapshot((device,), (job,)))
     found = Scrape(b"".join(family.text(TEXT_FORMAT) for family in families).decode())
     samples = found.select(DEVICE_ENERGY.name) + found.select(JOB_ENERGY.name)
     whole, micro = divmod(energy_uj, 10**6)
-    assert [f"{sample.value:.6f}" for sample in samples] == [f"{whole}.{micro:06}"] * (1 + len(SLOTS))
+    assert [f"{sample.value:.6f}" for sample in samples] == [f"{whole}.{micro:06}"] * (
+        1 + len(ENERGY_COLUMNS)
+    )
 
 
 @pytest.mark.parametrize(

@@ -10,14 +10,14 @@ from msgspec import Struct
 
 from wattledger.accounting.deltas import DeviceInterval
 from wattledger.accounting.weights import IDLE, SYSTEM, Weights, cpu_weights, gpu_weights, scaled
-from wattledger.records import SLOTS, UJ_PER_JOULE, Device, JobUse, slot
+from wattledger.records import ENERGY_COLUMNS, UJ_PER_JOULE, Device, JobUse, energy_column
 
 K = TypeVar("K")
 
 
 class Allocation(Struct, frozen=True):
     by_job: dict[str, list[int]]
-    """Microjoules by `SLOTS`, under each job's key and under `IDLE` and `SYSTEM`."""
+    """Microjoules by `ENERGY_COLUMNS`, under each job's key and under `IDLE` and `SYSTEM`."""
     idle_uj: dict[Device, int]
 
 
@@ -40,7 +40,7 @@ def attribute(
 
     `owners` gives the job key of each GPU process, and `busy_us` each logical CPU's work in the tick.
     """
-    by_job: dict[str, list[int]] = defaultdict(lambda: [0] * len(SLOTS))
+    by_job: dict[str, list[int]] = defaultdict(lambda: [0] * len(ENERGY_COLUMNS))
     idle_uj = {}
     holders = [job for job in jobs if job.gpus]
     sockets: dict[frozenset[int], Weights] = {}
@@ -60,8 +60,8 @@ def attribute(
         if interval.job_ages is not None:
             weights = _limit_by_age(weights, interval, interval.job_ages, interval.energy_uj - idle)
         for column, energy_uj, split in (
-            (slot(device.component, "idle"), idle, weights.idle),
-            (slot(device.component, "active"), interval.energy_uj - idle, weights.active),
+            (energy_column(device.component, "idle"), idle, weights.idle),
+            (energy_column(device.component, "active"), interval.energy_uj - idle, weights.active),
         ):
             if energy_uj:
                 for key, part in apportion(energy_uj, split):
@@ -91,10 +91,10 @@ def _limit_by_age(
 
 def _share_other(energy_uj: int, by_job: dict[str, list[int]]) -> int:
     """Splits `other` energy in proportion to each job's component energy. Returns the idle part."""
-    idle, active = slot("other", "idle"), slot("other", "active")
+    idle, active = energy_column("other", "idle"), energy_column("other", "active")
     weights: dict[tuple[str, int], float] = defaultdict(float)
     for key, row in by_job.items():
-        for (component, share), part in zip(SLOTS, row, strict=True):
+        for (component, share), part in zip(ENERGY_COLUMNS, row, strict=True):
             if part and component != "other":
                 weights[key, idle if share == "idle" else active] += part
     idle_uj = 0

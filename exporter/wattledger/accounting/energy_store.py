@@ -13,8 +13,8 @@ from msgspec import Struct
 from wattledger.accounting.store import DamagedError, Store
 from wattledger.host import Clock
 from wattledger.records import (
+    ENERGY_COLUMNS,
     NAME_WAIT_SECONDS,
-    SLOTS,
     UNKNOWN,
     DeviceEnergy,
     DeviceKey,
@@ -49,7 +49,7 @@ class _EpochLabels(Struct):
 class _EpochTotals(Struct, array_like=True):
     """The part that changes at each tick. It is stored in the row `balance/<epoch>`."""
 
-    energy_uj: tuple[int, ...] = (0,) * len(SLOTS)
+    energy_uj: tuple[int, ...] = (0,) * len(ENERGY_COLUMNS)
     period: tuple[float, float] = (math.inf, -math.inf)
     """Its first and latest use of energy."""
 
@@ -112,7 +112,7 @@ class EnergyStore:
         period: tuple[float, float],
         named: bool = True,
     ) -> None:
-        """Adds a row of `SLOTS`, used between two Unix times, to a job. An empty row only updates labels."""
+        """Adds a row of energy, used between two Unix times, to a job. An empty row only updates labels."""
         epoch = self._open.get(key)
         if epoch and (epoch.labels.place != place or (named and epoch.labels.name != name)):
             epoch = self._relabel(epoch, name, place, named)
@@ -319,7 +319,7 @@ def _decode(rows: Mapping[str, bytes]) -> tuple[_StoreMetadata, dict[str, _JobEp
 
 
 def _add_by_component(totals: dict[str, int], energy_uj: Sequence[int]) -> None:
-    for (component, _), part in zip(SLOTS, energy_uj, strict=False):
+    for (component, _), part in zip(ENERGY_COLUMNS, energy_uj, strict=False):
         if part:
             totals[component] = totals.get(component, 0) + part
 

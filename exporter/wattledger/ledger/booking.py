@@ -17,13 +17,13 @@ from wattledger.ledger.journal import EpochKey, Journal, Posting
 from wattledger.ledger.schema import Epoch
 from wattledger.ledger.scrapes import EpochSamples, Scrapes, Target, nearest
 from wattledger.periods import DAY
-from wattledger.records import INTENSITY_HOLD_SECONDS, SLOTS, EmissionFactor, Origin
+from wattledger.records import ENERGY_COLUMNS, INTENSITY_HOLD_SECONDS, EmissionFactor, Origin
 
 _RIGHT_CLOCK_SECONDS = 10
 """A tick is a few seconds old when it is scraped, so a smaller difference is no skew."""
 _LONGEST_TICK_SECONDS = 60
 _OLDEST_USE_SECONDS = 3660 * DAY
-_IDLE = [float(share == "idle") for _, share in SLOTS]
+_IDLE = [float(share == "idle") for _, share in ENERGY_COLUMNS]
 
 
 def book_intensities(connection: Connection, scrapes: Scrapes) -> None:
@@ -198,7 +198,7 @@ class _ExporterBooking:
 
 
 def _modelled_shares(target: Target) -> list[float]:
-    """Returns, for each of `SLOTS`, the part of its component's energy that came from a power model."""
+    """Returns, for each of `ENERGY_COLUMNS`, the part of its component's energy that was modelled."""
     grown: dict[tuple[str, bool], float] = defaultdict(float)
     totals: dict[tuple[str, bool], float] = defaultdict(float)
     for (component, method, _), values in target.devices.items():
@@ -212,4 +212,4 @@ def _modelled_shares(target: Target) -> list[float]:
                 return joules[component, True] / whole
         return 0.0
 
-    return [share(component) for component, _ in SLOTS]
+    return [share(component) for component, _ in ENERGY_COLUMNS]

@@ -85,7 +85,7 @@ class Epoch(Struct, gc=False):
     last_use_time: float
     scrape_time: float = 0.0
     ended: bool = False
-    # In the order of `records.SLOTS`.
+    # In the order of `records.ENERGY_COLUMNS`.
     gpu_active_joules: float = 0.0
     gpu_idle_joules: float = 0.0
     cpu_active_joules: float = 0.0

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 from wattledger.ledger.journal import EpochKey
 from wattledger.ledger.prometheus import Sample, Series
-from wattledger.records import SLOTS, UNKNOWN, JobName, Labels, Place
+from wattledger.records import ENERGY_COLUMNS, UNKNOWN, JobName, Labels, Place
 
 JOB_ENERGY = "wattledger_job_energy_joules_total"
 PUE = "wattledger_pue"
@@ -35,7 +35,7 @@ _ZONE_METRICS = {
 }
 SELECTOR = f'{{__name__=~"{"|".join([JOB_ENERGY, *_EPOCH_TIMES, *_NODE_METRICS, *_ZONE_METRICS])}"}}'
 
-_SLOT_INDEX: dict[tuple[str, str], int] = {pair: index for index, pair in enumerate(SLOTS)}
+_COLUMN_INDEX: dict[tuple[str, str], int] = {pair: index for index, pair in enumerate(ENERGY_COLUMNS)}
 _RENAMED = "exported_"
 _LONGEST_LABEL = 500
 """In characters. PostgreSQL cannot index much more."""
@@ -59,7 +59,7 @@ class EpochSamples(Struct, gc=False):
     name: JobName | None = None
     place: Place | None = None
     joules: dict[float, list[float]] = {}
-    """By the time of the scrape, a row of `SLOTS`."""
+    """By the time of the scrape, a row of `ENERGY_COLUMNS`."""
     start: Values = {}
     duration: Values = {}
     end: Values = {}
@@ -136,7 +136,7 @@ class Scrapes:
             getattr(self, _ZONE_METRICS[name])[_text(labels.get("grid_zone", ""))].update(samples)
 
     def _add_counter(self, labels: Labels, samples: list[Sample]) -> None:
-        index = _SLOT_INDEX.get((labels.get("component", ""), labels.get("share", "")))
+        index = _COLUMN_INDEX.get((labels.get("component", ""), labels.get("share", "")))
         if index is None:
             return  # The audit will find its energy.
         key, address = _epoch_key(labels), _address(labels)
@@ -149,7 +149,7 @@ class Scrapes:
         for moment, value in samples:
             if 0 <= value < _LARGEST_VALUE:
                 if moment not in joules:
-                    joules[moment] = [0.0] * len(SLOTS)
+                    joules[moment] = [0.0] * len(ENERGY_COLUMNS)
                 joules[moment][index] = value
         if joules:
             self.targets[address].epochs[key] = epoch

@@ -20,14 +20,14 @@ from wattledger.ledger.schema import Epoch, Gap
 from wattledger.periods import DAY, HOUR, MINUTE
 from wattledger.records import (
     DATAFLOW_NODE_PREFIX,
-    SLOTS,
+    ENERGY_COLUMNS,
     UJ_PER_JOULE,
     DeviceEnergy,
     DeviceKey,
     EmissionFactor,
     JobName,
     Place,
-    slot,
+    energy_column,
 )
 
 GRACE_SECONDS = 600
@@ -116,10 +116,10 @@ def post_row(
     joules: Sequence[float],
     counted: bool = True,
 ) -> None:
-    """Books a row of `SLOTS` to an epoch. The workers' CPUs are modelled, and their GPUs measured."""
+    """Books a row of `ENERGY_COLUMNS` to an epoch. Workers' CPUs are modelled, and their GPUs measured."""
     if any(joules):
-        idle = joules[slot("cpu", "idle")]
-        energy = Posting(*period, sum(joules), idle, idle + joules[slot("cpu", "active")])
+        idle = joules[energy_column("cpu", "idle")]
+        energy = Posting(*period, sum(joules), idle, idle + joules[energy_column("cpu", "active")])
         journal.post(epoch.run_id, journal.factor_set_id(cluster, factor, None, "dataflow"), energy, counted)
         epoch.set_joules(list(map(add, epoch.joules, joules)))
         epoch.last_use_time = max(epoch.last_use_time, period[1])
@@ -200,10 +200,10 @@ class MinuteBooking:
             cpu_uj, gpu_uj = _uj(minute.watts(model) - minute.gpu_watts), _uj(minute.gpu_watts)
             idle_uj = min(_uj(minute.idle_watts(model)), cpu_uj)
             if cpu_uj or gpu_uj:
-                joules = [0.0] * len(SLOTS)
-                joules[slot("cpu", "idle")] = idle_uj / UJ_PER_JOULE
-                joules[slot("cpu", "active")] = (cpu_uj - idle_uj) / UJ_PER_JOULE
-                joules[slot("gpu", "active")] = gpu_uj / UJ_PER_JOULE
+                joules = [0.0] * len(ENERGY_COLUMNS)
+                joules[energy_column("cpu", "idle")] = idle_uj / UJ_PER_JOULE
+                joules[energy_column("cpu", "active")] = (cpu_uj - idle_uj) / UJ_PER_JOULE
+                joules[energy_column("gpu", "active")] = gpu_uj / UJ_PER_JOULE
                 epoch = self._epoch(progress, name, place, minute.start)
                 post_row(self._journal, epoch, place.cluster, factor, (minute.start, minute.end), joules)
                 self._count(DeviceKey(place.node, "cpu", "workers", "modelled"), cpu_uj, idle_uj)
