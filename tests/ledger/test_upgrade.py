@@ -1,5 +1,6 @@
 """State that 0.1.0 wrote, and its nodes and rules, beside a new collector."""
 
+import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -17,6 +18,8 @@ from wattledger.collector.dataflow.loop import DataflowLoop
 from wattledger.collector.loop import Step
 from wattledger.dataflow.monitoring import Monitoring
 from wattledger.host import Clock
+from wattledger.ledger import rows, schema
+from wattledger.ledger.schema import BudgetOpening
 from wattledger.metrics import SnapshotFamilies, factor_families
 from wattledger.records import EmissionFactor
 
@@ -70,6 +73,23 @@ def test_budgets_keep_what_they_had_used_and_count_nothing_twice_whatever_promet
             == scrape.total("wattledger_budget_unmatched_seconds")
             == 0
         )
+
+
+def test_a_budget_whose_old_books_opened_just_before_the_first_scrape_takes_all_from_the_ledger(bench):
+    """`wattledger up` starts the rules and the node together."""
+    fleet = Fleet(
+        [Job("1", START + 150, START + 240), Job("2", START + 260, START + 290, 1, 1)],
+        START + 150,
+        scrape_seconds=10,
+    )
+    server, keeper = bench.site(fleet, budgets=[{"period": "day", "limit": "1 kWh"}])
+    with keeper.context.ledger.write() as connection:
+        uses = json.dumps([[[], {"kwh": fleet.kwh(job_id="1")}]])
+        rows.store(
+            connection, schema.budget_openings, [BudgetOpening("[[],null]", START + 145, START + 250, uses)]
+        )
+    server.run(START + 600)
+    assert figure(keeper.poll(server.now), "used_kwh") == approx(fleet.kwh())
 
 
 def test_the_published_counters_begin_where_the_old_rules_stopped(bench):
@@ -146,8 +166,8 @@ def test_dataflow_goes_on_from_the_old_collector_and_counts_each_minute_once(ben
         google.add_job("running", RUNNING)
         google.add_job("ended", ENDED)
         metrics = poll_dataflow(keeper, google, [NOON + 600, NOON + 900, NOON + HOUR + 900])
-    rows = keeper.usage(NOON - DAY, by="job")["rows"]
-    assert {row["job_id"]: (row["kwh"], row["grams"]) for row in rows} == {
+    found = keeper.usage(NOON - DAY, by="job")["rows"]
+    assert {row["job_id"]: (row["kwh"], row["grams"]) for row in found} == {
         "running": approx(footprint(RUNNING)),
         "ended": approx(footprint(ENDED)),
     }

@@ -59,8 +59,9 @@ class History:
             select(func.min(opening.start_time), func.max(opening.end_time)).where(self._of_source)
         ).one()
         # The ledger takes over at the end of a span, so that no span is divided by guesswork.
-        first_scrape = coverage.first_scrape or coverage.start
-        earlier = select(func.max(opening.end_time)).where(self._of_source, opening.start_time < first_scrape)
+        earlier = select(func.max(opening.end_time)).where(
+            self._of_source, opening.start_time < coverage.start
+        )
         self._ledger_from = (end and connection.scalar(earlier)) or -math.inf
         # While a new ledger is still catching up, the old spans also stand in for what it has yet to read.
         self._ledger_until = (

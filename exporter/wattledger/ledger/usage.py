@@ -164,8 +164,8 @@ class Usage:
         day, query, keys = _select(by_run, by, filters)
         if by_run:
             times: list[Any] = [schema.runs.c.start_time, schema.runs.c.end_time]
-        else:  # A group is taken to have used a slot evenly, up to the ledger's last use.
-            times = [literal(0), literal(self.coverage.last_use)]
+        else:  # A group is taken to have used a slot evenly, between the ledger's first use and its last.
+            times = [literal(self.coverage.first_use or 0), literal(self.coverage.last_use)]
         query = query.with_only_columns(*times, day.first_slot, day.slots, *_figures(day), *keys).where(
             day.day == cut,
             day.first_slot < math.ceil((end - cut * DAY) / slots.SLOT_SECONDS),
