@@ -186,6 +186,13 @@ class DeviceEnergy(Struct, frozen=True):
     idle_uj: int
 
 
+def add_to_device(
+    devices: dict[DeviceKey, DeviceEnergy], counter: DeviceKey, energy_uj: int, idle_uj: int
+) -> None:
+    before = devices.get(counter) or DeviceEnergy(counter, 0, 0)
+    devices[counter] = DeviceEnergy(counter, before.energy_uj + energy_uj, before.idle_uj + idle_uj)
+
+
 class EpochEnergy(Struct, frozen=True, gc=False):
     """One epoch, as stored."""
 

@@ -23,6 +23,7 @@ from wattledger.records import (
     JobName,
     Place,
     Snapshot,
+    add_to_device,
 )
 
 # A finished job stays for ten minutes of being scraped, plus one scrape interval that began before its end.
@@ -100,8 +101,7 @@ class EnergyStore:
         self.snapshot = self._snapshot()
 
     def add_device_energy(self, counter: DeviceKey, energy_uj: int, idle_uj: int) -> None:
-        line = self._devices.get(counter) or DeviceEnergy(counter, 0, 0)
-        self._devices[counter] = DeviceEnergy(counter, line.energy_uj + energy_uj, line.idle_uj + idle_uj)
+        add_to_device(self._devices, counter, energy_uj, idle_uj)
 
     def add_job_energy(
         self,

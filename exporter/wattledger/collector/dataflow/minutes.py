@@ -27,6 +27,7 @@ from wattledger.records import (
     EmissionFactor,
     JobName,
     Place,
+    add_to_device,
     energy_column,
 )
 
@@ -226,8 +227,7 @@ class MinuteBooking:
 
     def _count(self, counter: DeviceKey, energy_uj: int, idle_uj: int) -> None:
         if energy_uj:
-            line = self._devices.get(counter) or DeviceEnergy(counter, 0, 0)
-            self._devices[counter] = DeviceEnergy(counter, line.energy_uj + energy_uj, line.idle_uj + idle_uj)
+            add_to_device(self._devices, counter, energy_uj, idle_uj)
 
 
 def _due(progress: JobProgress, trace: Trace, settled: int) -> list[Minute]:

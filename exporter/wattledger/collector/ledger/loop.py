@@ -120,9 +120,9 @@ class LedgerLoop:
         self._coverage, self._families = usage.coverage, families
         self._sections = [totals.section(), *([show_budgets.section(statuses)] if statuses else [])]
 
-    def _unmatched_in(self, statuses: BudgetEvaluator) -> Family:
+    def _unmatched_in(self, budgets: BudgetEvaluator) -> Family:
         """A budget that has matched once need not be looked for again."""
-        found = list(zip(self._unmatched, statuses.unmatched_seconds(self._unmatched), strict=True))
+        found = list(zip(self._unmatched, budgets.unmatched_seconds(self._unmatched), strict=True))
         self._unmatched = [budget for budget, seconds in found if seconds is not None]
         samples = {labels(**budget.labels(budget.scope)): 0.0 for budget in self._budgets}
         samples |= {labels(**budget.labels(budget.scope)): round(seconds or 0) for budget, seconds in found}
