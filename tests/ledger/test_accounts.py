@@ -280,3 +280,25 @@ def test_old_jobs_lose_their_names_and_no_total_changes(bench):
     keeper.close()
     for path in keeper.directory.iterdir():
         assert b"zoltan" not in path.read_bytes() and b"secret" not in path.read_bytes()
+
+
+def first_seen_at_noon(bench, minutes, **settings):
+    """A job of 1 kW that had run for three days when Prometheus began to scrape it."""
+    noon = START + 10 * DAY + 12 * HOUR
+    fleet = Fleet([Job("1", noon - 3 * DAY, noon + 30 * DAY, 1000, 0)], start=noon)
+    server, keeper = bench.site(fleet, **settings)
+    server.run(noon + minutes * 60)
+    return keeper, keeper.poll(server.now)
+
+
+@pytest.mark.parametrize(("period", "hours"), [("day", 24), ("week", 3.5 * 24), ("month", 23.5 * 24)])
+@on_sqlite
+def test_use_before_the_first_sample_counts_in_a_budget_but_does_not_quicken_its_pace(bench, period, hours):
+    _, scrape = first_seen_at_noon(bench, 30, budgets=[{"period": period, "limit": "1000 kWh"}])
+    assert figure(scrape, "projected_kwh") == approx(hours, rel=0.01)
+
+
+@on_sqlite
+def test_a_job_tells_all_that_it_used_before_the_first_sample(bench):
+    keeper, _ = first_seen_at_noon(bench, 30)
+    assert keeper.ask("job", id="1")["opening_kwh"] == approx(72, abs=0.02)

@@ -130,10 +130,11 @@ class Answers:
         runs, others = find_job(usage.connection, wanted, self._filters, within)
         start, end = runs[0].start, max(run.end for run in runs)
         whole, opening, gaps = Use(), Use(), []
+        first_sample = usage.coverage.first_sample
         for ids in rows.chunks(run.id for run in runs):
             whole.add(total(usage.between(0, end + DAY, [], {"run_id": ids}).values()))
-            if start < usage.coverage.start:
-                opening.add(total(usage.between(0, usage.coverage.start, [], {"run_id": ids}).values()))
+            if start < first_sample:
+                opening.add(total(usage.between(0, first_sample, [], {"run_id": ids}).values()))
             gaps += [gap for gap in usage.gaps(0, math.inf, {"run_id": ids}) if gap.run_id]
         missing = self._unfollowed(runs, now)
         if runs[0].labels["scheduler"] == "dataflow":
@@ -149,7 +150,8 @@ class Answers:
             *notes.of_restatements(restatements, self._zone),
             *fields.notes(),
         ]
-        if (opening_kwh := opening.kwh - opening.estimated_kwh) > 0:
+        # A job that began only minutes before the first sample is dated well enough to need no note.
+        if (opening_kwh := opening.kwh - opening.estimated_kwh) > 0 and start < usage.coverage.start:
             said.append(
                 f"{units.kwh(opening_kwh)} of job {labels['job_id']} was used before the ledger's first"
                 " sample, and is taken to have been used evenly."

@@ -160,11 +160,11 @@ class Outlook:
         self._through = through = history.through
         self._is_late = now - through > LATE_SECONDS
         self._so_far = history.between(period.start, through)
-        self._pace = history.between(through - windows.pace, through)
+        self._pace = history.between(through - windows.pace, through, known_only=True)
         self._scopes = Scopes(history.source, self._so_far.uses.keys() | self._pace.uses.keys())
         # The rest of a day or a week should go as it did last time: a night is not an average time.
         last_time = (through - windows.pace, period.end - windows.pace) if kind in ("day", "week") else (0, 0)
-        self._last_time = history.between(*last_time)
+        self._last_time = history.between(*last_time, known_only=True)
         if not brief:
             self._short, self._long, self._day = (
                 history.between(through - seconds, through) for seconds in (windows.short, windows.long, DAY)

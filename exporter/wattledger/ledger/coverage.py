@@ -53,6 +53,10 @@ class Coverage(Struct):
         return earliest(self.dataflow_from, self.first_use, math.inf)
 
     @property
+    def first_sample(self) -> float:
+        return self.first_scrape or self.start
+
+    @property
     def end(self) -> float:
         if self.first_scrape is None:
             return max(self.dataflow_polled or 0, self.read_through or 0)
@@ -78,7 +82,7 @@ class Coverage(Struct):
             return [period]
         before = []
         if period.start < int(self.start):
-            before.append(Period(period.start, min(period.end, int(self.first_scrape or self.start))))
+            before.append(Period(period.start, min(period.end, int(self.first_sample))))
         if period.end > end + LATE_SECONDS:
             return [*before, Period(max(period.start, math.ceil(end)), period.end)]
         return before

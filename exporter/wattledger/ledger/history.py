@@ -13,7 +13,7 @@ from wattledger.ledger.budget import ScopeKind
 from wattledger.ledger.departments import Departments
 from wattledger.ledger.schema import BudgetOpening
 from wattledger.ledger.usage import COLUMNS, RUNS, Key, Usage, Use
-from wattledger.periods import Period
+from wattledger.periods import Period, outside
 
 _LABELS = ("department", "team", "user", "scheduler", "cluster", "job_name")
 
@@ -71,10 +71,11 @@ class History:
         self.start: float = min(start or math.inf, coverage.start)
         self.through: float = min(now, max(end or 0, coverage.end if self.start < math.inf else 0))
 
-    def between(self, start: float, end: float) -> Window:
+    def between(self, start: float, end: float, known_only: bool = False) -> Window:
+        """`known_only` leaves out the use outside `known_seconds`, such as a job's before the first sample."""
         window = Window(defaultdict(Use))
         self._add_openings(window, start, min(end, self._ledger_from))
-        self._add_ledger(window, max(start, self._ledger_from), min(end, self._ledger_until))
+        self._add_ledger(window, max(start, self._ledger_from), min(end, self._ledger_until), known_only)
         self._add_openings(window, max(start, self._ledger_until), end)
         window.exact &= window.known_seconds >= end - start - 1
         return window
@@ -100,14 +101,15 @@ class History:
             for row in connection.execute(query)
         }
 
-    def _add_ledger(self, window: Window, start: float, end: float) -> None:
+    def _add_ledger(self, window: Window, start: float, end: float, known_only: bool) -> None:
         if start >= end:
             return
         usage, places = self.usage, [_LABELS.index(label) for label in self.source.by]
-        for key, use in self._shared.between(start, end, self.source.job_name):
-            window.uses[tuple(key[place] for place in places)].add(use)
-        missing = usage.coverage.missing(Period(int(start), math.ceil(end)))
-        window.known_seconds += max(0, end - start - sum(hole.end - hole.start for hole in missing))
+        known = list(outside(start, end, usage.coverage.missing(Period(int(start), math.ceil(end)))))
+        for part in known if known_only else [(start, end)]:
+            for key, use in self._shared.between(*part, self.source.job_name):
+                window.uses[tuple(key[place] for place in places)].add(use)
+        window.known_seconds += sum(last - first for first, last in known)
         window.exact &= not usage.has_gap_for_all(start, end)
 
     def _add_openings(self, window: Window, start: float, end: float) -> None:

@@ -19,7 +19,7 @@ def office_hours(at):
 
 
 def status(kwh_in_hour, since, now, period, limit=100):
-    def between(start, end):
+    def between(start, end, known_only=False):
         quarters = range(max(start, since), min(end, now), 900)
         return Window({(): Use(sum(map(kwh_in_hour, quarters)) / 4)}, len(quarters) * 900, start >= since)
 
