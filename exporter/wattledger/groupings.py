@@ -8,6 +8,11 @@ FILTER_LABELS = ("department", "team", "user", "job_name", "cluster", "scheduler
 CALENDAR_LABELS = {"month": "%Y-%m", "week": "%G-W%V", "day": "%Y-%m-%d"}
 """Each with the form of its values, which sort by time."""
 FACTOR_COLUMNS = ("zone", "pue", "intensity_source", "price_source")
+BUNDLED_SOURCES = {
+    "yearly": "the zone's yearly average (lifecycle)",
+    "guess": "the world's average (lifecycle)",
+}
+"""The `intensity_source` of the figures from the bundled tables, by their origin."""
 _SEVERAL = {"job": JOB_COLUMNS, "factors": FACTOR_COLUMNS}
 GROUPINGS = (*FILTER_LABELS[:4], "job", *FILTER_LABELS[4:], "node", *CALENDAR_LABELS, "factors")
 WASTE_GROUPINGS = GROUPINGS[: GROUPINGS.index("node")]

@@ -35,7 +35,7 @@ class Terminal:
             text=True,
         )
         # `doctor` fails if a source of this machine is down.
-        assert done.returncode == 0 or command == "wattledger doctor", f"{command}\n{done.stdout}"
+        assert done.returncode == 0 or command.startswith("wattledger doctor"), f"{command}\n{done.stdout}"
         if command.startswith((". ", "export ")):
             self._settings.append(command)
         return done.stdout
@@ -109,5 +109,8 @@ def test_a_sustainability_officers_path(tmp_path):
     page, terminal = "docs/for-sustainability.md", Terminal(tmp_path)
     with make_demo(page, terminal):
         terminal.follow(page, whole)
-    assert "859" in (tmp_path / "2026-Q1.html").read_text()
+    statement = (tmp_path / "2026-Q1.html").read_text()
+    assert "859" in statement
+    assert "100% modelled, 100% imported" in statement
+    assert "Electricity Maps, average of 2025" in statement
     assert len((tmp_path / "2026-Q1.csv").read_text().splitlines()) == 1 + 2 * 3

@@ -59,7 +59,8 @@ def test_it_changes_nothing_until_applied_and_can_be_undone(bench):
     assert "1.92 kg" in shown and "Nothing was changed" in shown
     assert site.figures("grams") == approx(as_booked) and "Nothing has been" in site.restate("--list")
 
-    assert site.restate(*flags, "--apply").splitlines()[:-1] == shown.splitlines()[:-1]
+    *applied, hint = site.restate(*flags, "--apply").splitlines()
+    assert applied == shown.splitlines()[:-1]
     assert site.figures("grams") == approx(as_booked | {"a": 960 + 3 * FRANCE})
     assert site.figures("cost") == approx({"a": 1.2 + 1.5, "b": 2.4, "flow": 2.4})
     assert site.figures("kwh") == approx(dict.fromkeys(as_booked, 4))
@@ -78,7 +79,7 @@ def test_it_changes_nothing_until_applied_and_can_be_undone(bench):
 
     site.restate("--undo=1", "--reason=it was right")
     assert site.keeper.usage(START)["restatements"]
-    site.restate("--undo=1", "--reason=it was right", "--apply")
+    site.restate(*("it was right" if word == "WHY" else word for word in hint.split("`")[-2].split()))
     assert site.figures("grams") == approx(as_booked) and not site.keeper.usage(START)["notes"]
     assert "it was wrong" in (listed := site.restate("--list")) and "it was right" in listed
     assert "was undone by" in site.restate("--undo=1", "--reason=again", "--apply", status=1)

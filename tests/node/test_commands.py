@@ -24,6 +24,13 @@ def test_doctor_says_what_is_measured_and_what_is_left_out(rig):
     assert "Set `grid: {zone: DE}`" in result.stdout
 
 
+def test_doctor_claims_no_state_where_no_exporter_has_run(rig):
+    state = rig.folder / "elsewhere"
+    assert f"no exporter has used {state} yet" in run(rig, "doctor", f"--state-dir={state}").stdout
+    write(state, **{"node.db": ""})
+    assert f"kept in {state}" in run(rig, "doctor", f"--state-dir={state}").stdout
+
+
 def test_doctor_names_dangling_powercap_links_and_fails(rig):
     shutil.rmtree(rig.machine.sysfs / "devices/virtual")
     result = run(rig, "doctor")

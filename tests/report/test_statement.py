@@ -180,6 +180,13 @@ def test_imported_modelled_and_estimated_figures_are_marked(university, page):
     assert page.tables["By month"][-1]["Embodied kg CO₂e"].startswith("≈")
 
 
+def test_a_yearly_figure_is_not_credited_to_a_table_that_has_another(page):
+    sources = {row["Zone"]: row["Sources"] for row in page.tables["Factors"]}
+    assert "another version" in sources["DE"]
+    assert "another version" not in sources["FR"]
+    assert "Electricity Maps" not in page.text
+
+
 def test_it_stands_alone_and_names_stay_text(university):
     markup = report(university, "--format=html", *PERIOD, "--team", ODDER, "--team=franklin").stdout
     page = Page(markup)

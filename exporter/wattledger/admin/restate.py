@@ -87,7 +87,10 @@ def restate(
             )
         effect = restating.restate(connection, new, intensities, prices, keep=apply)
     _show(new, effect, config)
-    done = f"Restatement {new.id} is in force. `wattledger restate --undo {new.id}` takes it back."
+    done = (
+        f"Restatement {new.id} is in force. To take it back, run `wattledger restate` on this ledger"
+        f" with `--undo {new.id} --reason WHY --apply`."
+    )
     print(*map(tables.printable, lacking), done if apply else _DRY_RUN, sep="\n")
 
 

@@ -25,6 +25,10 @@ class Zone(Struct, frozen=True):
     grams_per_kwh: float
     source: str
 
+    @property
+    def citation(self) -> str:
+        return f"{self.source}, {'world ' if self.code == 'world' else ''}average of {self.year}"
+
 
 class Region(Struct, frozen=True):
     zone: str

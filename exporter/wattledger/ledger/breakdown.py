@@ -6,7 +6,7 @@ from datetime import datetime, tzinfo
 
 from sqlalchemy import select
 
-from wattledger.groupings import CALENDAR_LABELS, FACTOR_COLUMNS
+from wattledger.groupings import BUNDLED_SOURCES, CALENDAR_LABELS, FACTOR_COLUMNS
 from wattledger.ledger import schema
 from wattledger.ledger.departments import Departments
 from wattledger.ledger.factors import SlotFactors
@@ -17,11 +17,7 @@ from wattledger.records import UNKNOWN, UNPLACED
 
 Row = tuple[dict[str, object], Use]
 
-_DEFAULT_SOURCES = {
-    "yearly": "the zone's yearly average (lifecycle)",
-    "guess": "the world's average (lifecycle)",
-    "fixed": "fixed in the config (unstated)",
-}
+_DEFAULT_SOURCES = BUNDLED_SOURCES | {"fixed": "fixed in the config (unstated)"}
 _OWNER_LABELS = ("department", "team", "user", "job_id", "job_name", "scheduler")
 _SPREAD_LABELS = ("cluster", "scheduler", "team", "user")
 

@@ -71,8 +71,8 @@ class History:
         self.start: float = min(start or math.inf, coverage.start)
         self.through: float = min(now, max(end or 0, coverage.end if self.start < math.inf else 0))
 
-    def between(self, start: float, end: float, known_only: bool = False) -> Window:
-        """`known_only` leaves out the use outside `known_seconds`, such as a job's before the first sample."""
+    def between(self, start: float, end: float, *, known_only: bool = False) -> Window:
+        """`known_only` leaves out use outside `known_seconds`, as a job's before the first sample."""
         window = Window(defaultdict(Use))
         self._add_openings(window, start, min(end, self._ledger_from))
         self._add_ledger(window, max(start, self._ledger_from), min(end, self._ledger_until), known_only)

@@ -49,10 +49,7 @@ class _CollectorsReply(Struct):
 
 def standing_factor(factor: EmissionFactor) -> RunFactor:
     """Names the source of a figure that does not change by the hour."""
-    source = "the config's fixed figure"
-    if factor.origin != "fixed":
-        zone = find_zone(factor.grid_zone)
-        source = f"{zone.source}, {'world ' if factor.origin == 'guess' else ''}average of {zone.year}"
+    source = "the config's fixed figure" if factor.origin == "fixed" else find_zone(factor.grid_zone).citation
     return RunFactor(factor.grid_zone, factor.grams_per_kwh, factor.origin, factor.pue, source)
 
 

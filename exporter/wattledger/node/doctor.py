@@ -37,7 +37,7 @@ def examine(config: Config, host: Host, node_name: str, state_dir: Path) -> dict
         schedulers = tracker.health()
     carbon = Finding("ok", "grid", describe_factor(grid))
     if grid.origin == "guess":
-        remedy = "Set `grid: {zone: DE}` or `grid: {cloud_region: gcp/europe-west1}` in the config file."
+        remedy = "Set `grid: {zone: DE}` or `grid: {cloud_region: gcp/europe-west1}` in the --config.file."
         carbon = Finding("guessed", "grid", carbon.detail, remedy)
     if is_vm(devices):  # It has none of a server's meters, and needs no advice on getting them.
         meters = [health for health in meters if health.state != "absent" or health.source == "nvml"]
@@ -68,6 +68,9 @@ def _energy(devices: Sequence[Device]) -> Iterator[Finding]:
 def _state(state_dir: Path) -> Finding:
     nearest = next(folder for folder in (state_dir, *state_dir.absolute().parents) if os.path.exists(folder))
     if nearest.is_dir() and os.access(nearest, os.W_OK):
-        return Finding("ok", "books", f"kept in {state_dir}")
+        if os.path.exists(state_dir / "node.db"):
+            return Finding("ok", "books", f"kept in {state_dir}")
+        remedy = "If an exporter is running, give doctor the same --state-dir and --config.file."
+        return Finding("absent", "books", f"no exporter has used {state_dir} yet", remedy)
     remedy = "Run this as the exporter's user, or choose another --state-dir."
     return Finding("down", "books", f"cannot write to {state_dir}", remedy)

@@ -79,8 +79,7 @@ def _headline(totals: PeriodTotals) -> Iterator[tuple[str, str, str]]:
         )
     else:
         yield "Cost", "unknown", "some energy has no price, or the currencies differ"
-    modelled_kwh = total.kwh - total.measured_kwh - total.imported_kwh
-    weaker = (share(kwh / total.kwh) for kwh in (modelled_kwh, total.imported_kwh))
+    weaker = (share(kwh / total.kwh) for kwh in (total.modelled_kwh, total.imported_kwh))
     yield "Measured energy", share(total.measured_share), "{} modelled, {} imported".format(*weaker)
     yield "Location-based carbon", f"{units.grams(total.grams)} CO₂e", "at the grid's average intensity"
     if total.market_grams is not None:
@@ -169,8 +168,8 @@ def _method(totals: PeriodTotals) -> str:
         " runs an exporter. Fans, power supplies, disks and network cards are in it only where a server has a"
         " power meter, or the site has set an overhead. Storage systems and switches are left out.",
         "Measured": "The part that came from the hardware's own meters. The rest is modelled, as for cloud"
-        " machines and Dataflow, or imported from Slurm's accounting. A model can be wrong by a factor of"
-        " two. No figure has been checked against a meter at the wall.",
+        " machines and Dataflow, or imported from Slurm's accounting, or both. A model can be wrong by a"
+        " factor of two. No figure has been checked against a meter at the wall.",
         "Facility energy": "IT energy × PUE, which stands for cooling and the building. The PUE is"
         " configured, not measured.",
         "Cost": "Facility energy × the price at the time. It has no standing or demand charges, and is no"

@@ -1,10 +1,12 @@
 """The statement's tables: the totals, and the workings from which each can be redone."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
 from wattledger.errors import UserError
-from wattledger.groupings import FACTOR_COLUMNS
+from wattledger.grid.yearly import Zone, zones
+from wattledger.groupings import BUNDLED_SOURCES, FACTOR_COLUMNS
 from wattledger.report.statement import markup
 from wattledger.report.statement.markup import name, names, number, text
 from wattledger.report.statement.totals import Key, PeriodTotals, Sum
@@ -74,9 +76,11 @@ def factors(totals: PeriodTotals) -> str:
     references, rates = _references(totals), _rates(totals)
     columns = [_amounts(totals, exact=False)["facility"], *(rates[key] for key in rates if key != "facility")]
     clusters, dates = totals.by([*FACTOR_COLUMNS, "cluster"]), totals.by([*FACTOR_COLUMNS, totals.dates[0]])
-    rows = []
+    rows, bundled = [], zones()
     for key, each in sorted(totals.by(FACTOR_COLUMNS).items(), key=lambda row: int(references[row[0]][1:])):
         zone, pue, intensity_source, price_source = key
+        if intensity_source in BUNDLED_SOURCES.values():
+            intensity_source += f": {_citation(bundled.get(zone.upper()), each)}"
         used = [found[-1] for found in dates if found[:-1] == key]
         where = names(found[-1] for found in clusters if found[:-1] == key and found[-1])
         when = " to ".join(f"<time>{text(date)}</time>" for date in dict.fromkeys([used[0], used[-1]]))
@@ -85,6 +89,13 @@ def factors(totals: PeriodTotals) -> str:
         rows.append([*cells, *(write(each) for _, write in columns)])
     header = ["Factors", "Used for", "Zone", "Sources", "PUE", *(heading for heading, _ in columns)]
     return markup.section("Factors", markup.table(header, [("", rows)], 4), css="factors")
+
+
+def _citation(zone: Zone | None, used: Sum) -> str:
+    """The ledger keeps a yearly figure but not its publisher, so that is named only if ours is the same."""
+    if zone and math.isclose(used.grams, used.facility_kwh * zone.grams_per_kwh, rel_tol=1e-6):
+        return zone.citation
+    return "from the tables of another version of wattledger, wholly or in part"
 
 
 def _references(totals: PeriodTotals) -> dict[Key, str]:

@@ -28,6 +28,7 @@ class Sum(Struct):
     embodied_grams: float | None
     cost: float | None
     measured_kwh: float
+    modelled_kwh: float
     imported_kwh: float
     estimates_embodied: bool
     partial: bool
@@ -102,6 +103,7 @@ def _add(rows: Sequence[Document]) -> Sum:
         embodied_grams=_known(row["embodied_grams"] for row in rows) if has_embodied else None,
         cost=whole("cost"),
         measured_kwh=kwh_of("measured_share"),
+        modelled_kwh=kwh_of("modelled_share"),
         imported_kwh=kwh_of("estimated_share"),
         estimates_embodied=any(row["embodied_estimated_share"] for row in rows),
         partial=any(row["partial"] for row in rows),
