@@ -6,6 +6,8 @@ from pathlib import Path
 
 from wattledger.errors import UserError
 
+COLLECTOR = "collector.lock"
+
 
 def lock(path: Path) -> int:
     """Returns a descriptor that keeps every other process out until it is closed."""

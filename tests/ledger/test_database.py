@@ -17,6 +17,7 @@ from tests.support.history import HOUR, START, Fleet, Job
 from tests.support.keeper import Keeper
 from tests.support.postgres import postgres
 from tests.support.programs import free_port
+from wattledger import state_lock
 from wattledger.errors import UserError
 from wattledger.ledger import schema
 from wattledger.ledger.database import FORMATS, Database
@@ -183,11 +184,34 @@ def test_a_backup_taken_beside_the_collector_restores_and_catches_up(bench):
     server.run(START + 2 * HOUR + 60)
     keeper.step(server.now)
     keeper.close()
-    copy.replace(keeper.directory / "ledger.db")
+    restored = command("restore", copy, f"--state-dir={keeper.directory}")
     keeper.restart()
     assert keeper.usage(START)["total"]["kwh"] == approx(server.fleet.kwh(end=START + HOUR - 1))
     keeper.step(server.now)
     assert keeper.usage(START)["total"]["kwh"] == approx(server.fleet.kwh())
+    (replaced,) = keeper.directory.glob("replaced-*")
+    assert str(replaced) in restored.stdout
+    with Keeper(replaced) as before:
+        before.step(server.now)
+        assert before.usage(START)["total"]["kwh"] == approx(server.fleet.kwh())
+
+
+@on_sqlite
+def test_a_restore_that_is_refused_leaves_the_ledger_as_it_was(bench):
+    _, keeper = booked(bench)
+    copy, state = bench.directory / "copy.db", keeper.directory
+    command("backup", copy, f"--state-dir={state}")
+    keeper.close()
+    with open(state_lock.lock(state / state_lock.COLLECTOR), "rb"):
+        assert "already using" in command("restore", copy, f"--state-dir={state}").stderr
+    assert "no folder" in command("restore", copy, f"--state-dir={state}-mistyped").stderr
+    whole, before = copy.read_bytes(), {path: path.read_bytes() for path in state.iterdir()}
+    for damaged in b"", b"rubbish" * 1000, whole[: len(whole) // 2], whole[:-8192] + b"x" * 8192:
+        copy.write_bytes(damaged)
+        refused = command("restore", copy, f"--state-dir={state}")
+        assert refused.returncode == 1
+        assert f"{copy} is damaged" in refused.stderr and "Nothing was changed" in refused.stderr
+        assert {path: path.read_bytes() for path in state.iterdir()} == before
 
 
 def test_a_backup_says_why_it_cannot_be_made(tmp_path):

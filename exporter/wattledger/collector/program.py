@@ -222,7 +222,7 @@ def run(
         return with_urls(config, prometheus=prometheus_url, ledger=ledger_url)
 
     collector = Collector(read_config, state_dir, interval, Clock())
-    with open(state_lock.lock(state_dir / "collector.lock"), "rb"):
+    with open(state_lock.lock(state_dir / state_lock.COLLECTOR), "rb"):
         collector.open_ledger()
         server = Server(address, collector.site, Security(web_config_file), collector.answer)
         collector.start()

@@ -1,10 +1,13 @@
 """Opens the ledger in SQLite or PostgreSQL, and gives out its transactions."""
 
 import os
+import shutil
+import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import sqlalchemy
 from sqlalchemy import URL, Connection, Engine, NullPool, exc, text
@@ -19,9 +22,9 @@ FORMATS = ("2", "3")
 _WRITER_LOCK = int.from_bytes(b"wattledg", "big")
 _ROWS_AT_ONCE = 5000
 _RESTORE = (
-    "It was left as it is. Stop the collector, move it and any -wal and -shm files beside it away, and put"
-    " the latest `wattledger backup` in its place."
-    " With no backup, a new ledger reads what Prometheus still holds."
+    "It was left as it is. Stop the collector, and give the latest `wattledger backup` to"
+    " `wattledger restore`. With no backup, move it and any -wal and -shm files beside it away:"
+    " a new ledger reads what Prometheus still holds."
 )
 # A collector that hangs or is cut off in the middle of a transaction must not keep the others waiting.
 _POSTGRES_SETTINGS = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "120000"}
@@ -95,6 +98,24 @@ class Database:
             self._format(connection)
         with _new_file(target) as draft, self._connection() as connection:
             connection.execute(text("VACUUM INTO :path"), {"path": str(draft)})
+
+    def restore(self, backup: BinaryIO) -> Path | None:
+        """Takes a backup only if it is whole. Returns the folder that now has the ledger it replaced."""
+        if not self.path:
+            raise UserError(f"The ledger is in PostgreSQL, at {self.name}. Restore it with pg_restore.")
+        with _new_file(self.path) as draft:
+            with draft.open("wb") as file:
+                shutil.copyfileobj(backup, file)
+            with closing(Database(None, draft.parent, draft.name)) as copy:
+                copy.name = backup.name
+                try:
+                    with copy._transaction(write=False) as connection:
+                        copy._format(connection)
+                    copy._verify()
+                except RefusedError as error:
+                    cause = str(error).removesuffix(_RESTORE).strip()
+                    raise UserError(f"{cause} Nothing was changed.") from None
+            return _set_aside(self.path)
 
     def fill_from(self, source: "Database") -> None:
         """Copies a whole ledger into this empty database, in one transaction."""
@@ -193,6 +214,17 @@ def _new_file(path: Path) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise LedgerError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _set_aside(path: Path) -> Path | None:
+    """Moves a ledger with its log into a new folder beside it, which can serve as a --state-dir."""
+    files = [file for end in ("", "-wal", "-shm") if os.path.lexists(file := Path(f"{path}{end}"))]
+    if not files:
+        return None
+    folder = Path(tempfile.mkdtemp(prefix="replaced-", dir=path.parent))
+    for file in files:
+        file.rename(folder / file.name)
+    return folder
 
 
 def _sqlite(path: Path, **options: object) -> Engine:
