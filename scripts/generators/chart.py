@@ -1,7 +1,8 @@
-"""The chart's schema, from its default values and from the config's own schema."""
+"""The chart's schema, from its default values and from the config's own, and the names that it accepts."""
 
 import json
 import re
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ import yaml
 from msgspec import inspect
 
 from wattledger.config import Config
+from wattledger.config.budgets import PERIOD_WORDS, PERIODS
+from wattledger.grid import yearly
 
 Schema = dict[str, Any]
 
@@ -95,6 +98,16 @@ def _limits(kind: inspect.Type, counted: str = "") -> Schema:
     return found
 
 
+def _names() -> dict[str, list[str]]:
+    """For validate-config.yaml. In the schema, an error would list every one of them."""
+    return {
+        "zones": sorted([*yearly.zones(), *yearly.SAME_GRID]),
+        "regions": sorted(yearly.regions()),
+        "timezones": sorted(resources.files("tzdata").joinpath("zones").read_text().split()),
+        "periods": sorted([*PERIODS, *(f"{period}ly" for period in PERIODS), *PERIOD_WORDS]),
+    }
+
+
 def files() -> dict[str, str]:
     config = _config(inspect.type_info(Config))
     # validate.yaml explains what became of Norway's NO.
@@ -115,4 +128,7 @@ def files() -> dict[str, str]:
     }
     # Helm adds `global` when this chart is part of another.
     values = yaml.safe_load((ROOT / CHART / "values.yaml").read_text()) | {"global": {}}
-    return {f"{CHART}/values.schema.json": json.dumps(_values("", values, given), indent=2) + "\n"}
+    return {
+        f"{CHART}/values.schema.json": json.dumps(_values("", values, given), indent=2) + "\n",
+        f"{CHART}/files/names.json": json.dumps(_names(), indent=0) + "\n",
+    }

@@ -1,8 +1,10 @@
 import json
 import subprocess
 import tarfile
+from contextlib import nullcontext
 from importlib.metadata import version
 
+import msgspec
 import pytest
 import yaml
 
@@ -10,6 +12,8 @@ from scripts import manifests
 from tests.docs.manual import PAGES, blocks
 from tests.support.programs import ROOT, need
 from wattledger.config import Config, load_config
+from wattledger.endpoint import Endpoint
+from wattledger.errors import UserError
 from wattledger.grid import site_factor
 
 pytestmark = pytest.mark.slow  # Helm comes with the test beds
@@ -203,7 +207,7 @@ def test_a_packaged_chart_holds_only_rules_and_dashboards_and_our_version(tmp_pa
         linked = {name.partition("/files/")[2] for name in archive.getnames() if "/files/" in name}
         assert yaml.safe_load(archive.extractfile("wattledger/Chart.yaml"))["appVersion"] == ours
     wanted = [*ROOT.glob("alerts/*.rules.yml"), *ROOT.glob("dashboards/*.json")]
-    assert linked == {str(path.relative_to(ROOT)) for path in wanted}
+    assert linked == {"names.json", *(str(path.relative_to(ROOT)) for path in wanted)}
 
 
 @pytest.mark.parametrize(
@@ -244,6 +248,53 @@ def test_unsafe_or_unclear_choices_are_refused(flags, message):
 def test_a_bad_config_is_refused_when_rendering(config, where):
     result = helm(NEEDED, values=f"config: {config}")
     assert result.returncode and "schema" in result.stderr and where in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("config", "is_good"),
+    [
+        ({"grid": {"zone": "Germany"}}, False),
+        ({"grid": {"zone": "us_cal_ciso"}}, True),
+        ({"grid": {"zone": "uk"}}, True),
+        ({"grid": {"cloud_region": "gcp/europe-west99"}}, False),
+        ({"grid": {"cloud_region": "GCP/europe-west1-b"}}, True),
+        ({"grid": {"cloud_region": "azure/West Europe"}}, True),
+        ({"timezone": "Europe/Berln"}, False),
+        ({"timezone": "UTC"}, True),
+        ({"budgets": [{"period": "month", "limit": "lots"}]}, False),
+        ({"budgets": [{"period": "month", "limit": "500"}]}, False),
+        ({"budgets": [{"period": "fortnight", "limit": "1 t"}]}, False),
+        (
+            {"budgets": [{"period": "Monthly", "limit": "€5"}], "price": {"per_kwh": 1, "currency": "EUR"}},
+            True,
+        ),
+        ({"prometheus": {"url": ["http://a", "http://me:hush@b"]}}, False),
+        ({"collector": {"url": "https://me:hush@b"}}, False),
+        ({"prometheus": {"url": "http://p:9090", "token_file": "token"}}, False),
+        ({"prometheus": {"url": "localhost.example", "token_file": "token"}}, False),
+        ({"prometheus": {"url": ["https://p", "127.0.0.1:9090"], "token_file": "token"}}, True),
+        ({"meters": {"redfish": {"url": "http://bmc", "credentials_file": "a"}}}, False),
+        ({"meters": {"redfish": {"url": "https://bmc", "credentials_file": "a"}}}, True),
+    ],
+    ids=str,
+)
+def test_the_chart_and_the_program_agree_on_a_config(config, is_good, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text("secret")
+    monkeypatch.chdir(tmp_path)
+    config = {"grid": {"zone": "DE"}, "prometheus": {"url": "p"}} | config
+    result = helm("--set=image.repository=a,web.auth=none", values=json.dumps({"config": config}))
+    assert (result.returncode == 0) == is_good and "hush" not in result.stderr, result.stderr
+    assert is_good or "validate-config.yaml" in result.stderr
+    with nullcontext() if is_good else pytest.raises((UserError, msgspec.ValidationError)):
+        site_factor(parsed := msgspec.convert(config, Config))
+        for url in parsed.prometheus.urls:
+            Endpoint("prometheus", url, parsed.prometheus).close()
+
+
+def test_the_charts_admin_stays_one_beside_a_sites_own_access(tmp_path):
+    objects = render(values="config: {access: {admins: [root], leads: {ada: [physics]}}}")
+    access = loaded(objects, "collector", tmp_path).access
+    assert (access.admins, access.leads) == (("root", "admin"), {"ada": ("physics",)})
 
 
 def test_the_schema_takes_every_config_in_the_docs_and_what_set_makes_of_numbers(tmp_path):

@@ -17,8 +17,8 @@ _Text = Annotated[str, Meta(max_length=200)]
 
 _CURRENCY = "[A-Za-z]{3}|[€$£¥]"
 _UNITS_TEXT = "the unit g, kg, t, kWh or MWh, or the `currency` of `price`"
-_PERIODS = ("day", "week", "month", "quarter", "year", "run")
-_PERIOD_WORDS = {"daily": "day", "annual": "year", "annually": "year", "job": "run"}
+PERIODS = ("day", "week", "month", "quarter", "year", "run")
+PERIOD_WORDS = {"daily": "day", "annual": "year", "annually": "year", "job": "run"}
 _UNITS: tuple[tuple[str, Unit, float], ...] = (
     ("g|grams?", "grams", 1),
     ("kgs?|kilos?|kilograms?", "grams", 1e3),
@@ -91,9 +91,9 @@ class BudgetConfig(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         parse_limit(self.limit)
         word = self.period.strip().lower()
-        period = _PERIOD_WORDS.get(word, word.removesuffix("ly"))
-        if period not in _PERIODS:
-            raise ValueError(f"`period`: expected one of {', '.join(_PERIODS)}, got {self.period!r}")
+        period = PERIOD_WORDS.get(word, word.removesuffix("ly"))
+        if period not in PERIODS:
+            raise ValueError(f"`period`: expected one of {', '.join(PERIODS)}, got {self.period!r}")
         force_setattr(self, "period", period)
         for key in (*SCOPE_LABELS, "name"):
             if (value := getattr(self, key)) is not None:

@@ -15,7 +15,7 @@ _DATA = Path(__file__).parent / "data"
 _ZONE_TABLES = {"zones_electricity_maps.csv": "Electricity Maps", "zones_ember.csv": "Ember"}
 _REGION_TABLES = ("regions_ccf.csv", "regions.csv")  # the later one wins
 # The usual slip for GB, and the small states that draw on a neighbour's grid.
-_SAME_GRID = {"UK": "GB", "AD": "ES", "LI": "CH", "MC": "FR", "SM": "IT", "VA": "IT"}
+SAME_GRID = {"UK": "GB", "AD": "ES", "LI": "CH", "MC": "FR", "SM": "IT", "VA": "IT"}
 
 
 class Zone(Struct, frozen=True):
@@ -63,7 +63,7 @@ def regions() -> dict[str, Region]:
 
 def find_zone(text: str, where: str = "grid.zone") -> Zone:
     known, code = zones(), text.strip().upper().replace("_", "-")
-    if zone := known.get(_SAME_GRID.get(code, code)):
+    if zone := known.get(SAME_GRID.get(code, code)):
         return zone
     near = _near(text, {zone.code: zone.name for zone in known.values()})
     hint = ", ".join(f"{code} ({known[code.upper()].name})" for code in near)

@@ -67,7 +67,9 @@ labels:
 {{- if include "wattledger.passwordSecret" . -}}
 {{- $login := dict "basic_auth" (dict "username" "admin" "password_file" "/etc/wattledger-web/admin.password") -}}
 {{- $_ := set $config "collector" (merge ($config.collector | default dict) $login) -}}
-{{- if not (hasKey $config "access") }}{{ $_ := set $config "access" (dict "admins" (list "admin")) }}{{ end -}}
+{{- $access := $config.access | default dict -}}
+{{- $_ := set $access "admins" (append ($access.admins | default list) "admin" | uniq) -}}
+{{- $_ := set $config "access" $access -}}
 {{- end -}}
 {{- toYaml $config -}}
 {{- end -}}
