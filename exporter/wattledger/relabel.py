@@ -1,5 +1,6 @@
 """Turns what schedulers and users call a job into label values."""
 
+import hashlib
 import re
 import zlib
 from string import Template
@@ -14,6 +15,7 @@ MAX_LENGTH = 200
 _OUR_NAMES = frozenset({IDLE, SYSTEM, UNPLACED, UNNAMED, OTHER, "_dropped"})
 # How systemd and our process rules name what belongs to one uid.
 _UID = re.compile(r"(?<![^/])(user-|user@|user-runtime-dir@)\d+(?=(\.slice|\.service)?$)")
+_NAMED_IN_THEIR_IDS = ("kubernetes", "guest", "systemd")
 _SURROGATES = re.compile("[\ud800-\udfff]")
 # Control characters, line separators, and the marks that reverse the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -25,6 +27,12 @@ def clean(text: str) -> str:
     if len(text) > MAX_LENGTH:
         return f"{text[: MAX_LENGTH - 9]}…{zlib.crc32(text.encode()):08x}"
     return text
+
+
+def _without_name(job_id: str) -> str:
+    """Keeps the node or namespace. The rest, such as jupyter-alice.service, becomes a digest."""
+    place, slash, rest = job_id.partition("/")
+    return f"{place}/{hashlib.blake2s(rest.encode(), digest_size=8).hexdigest()}" if slash else job_id
 
 
 class Relabeller:
@@ -62,6 +70,8 @@ class Relabeller:
             labels["team"] = UNNAMED
         if "user" in self._dropped and name.scheduler in ("systemd", "process"):
             labels |= {label: _UID.sub(rf"\1{UNKNOWN}", value) for label, value in labels.items()}
+        if {"user", "job_name"} <= set(self._dropped) and name.scheduler in _NAMED_IN_THEIR_IDS:
+            labels["job_id"] = _without_name(labels["job_id"])
         for label in self._dropped:
             labels[label] = UNKNOWN
         return JobName(**labels)

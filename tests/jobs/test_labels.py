@@ -65,6 +65,21 @@ def test_a_dropped_user_takes_the_uid_out_of_ids_and_names(load, scheduler, name
 
 
 @pytest.mark.parametrize(
+    ("scheduler", "job_id"),
+    [("systemd", "n1/jupyter-{}.service"), ("kubernetes", "n1/pod/jupyter-{}"), ("guest", "n1/lxc/{}")],
+)
+def test_with_users_and_names_dropped_an_id_holds_no_name_and_still_tells_jobs_apart(load, scheduler, job_id):
+    relabeller = load("{drop_labels: [user, job_name]}")
+    alice, again, bob = (
+        relabeller.apply(JobName(scheduler, job_id.format(user), user, user=user))
+        for user in ("alice", "alice", "bob")
+    )
+    assert "alice" not in repr(alice) and alice.job_id.startswith("n1/")
+    assert alice == again != bob
+    assert relabeller.apply(JOB).job_id == JOB.job_id
+
+
+@pytest.mark.parametrize(
     ("section", "message"),
     [
         (
