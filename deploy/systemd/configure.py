@@ -23,6 +23,7 @@ from wattledger.stack.passwords import read_password
 
 ADDRESS, PROMETHEUS = "WATTLEDGER_WEB_LISTEN_ADDRESS", "WATTLEDGER_PROMETHEUS_URL"
 OPEN_BY_CHOICE = "INSTALLED_WITH_NO_PASSWORD_AT"
+DEFAULT_ADDRESSES = {"node": "127.0.0.1:9877", "collector": "127.0.0.1:9878"}
 
 
 def settle_config(zone: str, cloud_region: str, given: str) -> tuple[bytes, Config]:
@@ -84,13 +85,16 @@ def check_prometheus(urls: list[str]) -> str:
 
 
 def settle_service(service: Service, address: str, password: str, no_password: bool, config: Config) -> Files:
-    """The service's files as they are to be. It may listen beyond loopback only if guarded, or by choice."""
+    """The service's files as they are to be. Its port opens only if guarded, or by choice.
+
+    A node on loopback needs neither, since it shows a machine's own users only the jobs that run there.
+    """
     if address:
         service.set(ADDRESS, check_address(address))
     files = ask_for_password(service, password) if password else {}
-    address = service.get(ADDRESS)
-    has_access = service.name == "collector" and config.access
-    if address and not (is_loopback(f"//{address}") or password or has_access or checks_clients(service)):
+    address = service.get(ADDRESS) or DEFAULT_ADDRESSES[service.name]
+    is_safe = config.access if service.name == "collector" else is_loopback(f"//{address}")
+    if not (is_safe or password or checks_clients(service)):
         if no_password:
             service.set(OPEN_BY_CHOICE, address)
         elif service.get(OPEN_BY_CHOICE) != address:

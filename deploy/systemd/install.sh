@@ -19,7 +19,7 @@ Needed the first time, one of:
                                 At first the config's prometheus.url, or http://127.0.0.1:9090
   --collector-listen-address HOST:PORT   at first 127.0.0.1:9878
   --password-file FILE          the services ask for this password, as the user prometheus
-  --no-password                 let an address beyond loopback show job, team and user names to anyone
+  --no-password                 let the collector, or a node beyond loopback, show job, team and user names to anyone
   --no-node                     leave out the node exporter; with no --collector, install only the command
   --wheels DIR                  install with no network, from what deploy/fetch-wheels.sh gathered
   --python PATH                 Python 3.11 or newer, if it is not in /usr/bin

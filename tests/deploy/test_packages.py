@@ -57,7 +57,8 @@ def server(checkout, packages, first_release, tmp_path_factory):
         missing("scripts/setup-testbeds.sh to have run")
     binds = packages[0].parent, (BEDS / "debs").resolve(), *filter(None, [first_release])
     with booted(tmp_path_factory.mktemp("packaged"), checkout, *binds) as server:
-        succeeds(server.install("--zone=NO", "--collector", checkout=first_release))
+        choice = [] if first_release else ["--no-password"]
+        succeeds(server.install("--zone=NO", "--collector", *choice, checkout=first_release))
         server.run("rm", "-f", "/opt/wattledger/current/wheels.id")  # Today's then counts as another version.
         server.shell("echo WATTLEDGER_WEB_LISTEN_ADDRESS=:9999 >>/etc/wattledger/node.env")
         server.restart()
@@ -175,7 +176,7 @@ def test_the_rpm_installs_upgrades_and_leaves_the_ledger(server, packages):
     assert "(python3." in server.run("rpm", "--query", "--requires", "--package", packages[1])
     assert "no service" in succeeds(server.attempt(*rpm))
     assert VERSION in server.run("/usr/bin/wattledger", "--version")
-    succeeds(server.attempt("wattledger-setup", "--zone=NO", "--collector"))
+    succeeds(server.attempt("wattledger-setup", "--zone=NO", "--collector", "--no-password"))
     assert server.reported_joules() == approx(90)
     assert "Nothing changed" in succeeds(server.attempt(*rpm))
     assert server.status(9877) == 200

@@ -74,9 +74,9 @@ def server(checkout, tmp_path_factory):
         assert "--zone world" in refusal and refusal.endswith("1\n")
         assert not server.path("/opt/wattledger").exists()
         replicas = [f"--prometheus-url={url}" for url in REPLICAS]
-        output = server.install(
-            "--zone", "NO", "--listen-address", "127.0.0.1:9999", "--collector", *replicas
-        )
+        flags = "--zone", "NO", "--listen-address", "127.0.0.1:9999", "--collector", *replicas
+        assert "at 127.0.0.1:9878, the collector would show" in server.install(*flags)
+        output = server.install(*flags, "--no-password")
         assert f"from Prometheus at {' '.join(REPLICAS)}," in output
         assert output.endswith("\n0\n"), output
         yield server
@@ -269,7 +269,7 @@ def test_a_port_opens_beyond_loopback_only_with_a_password_or_by_choice(server):
     assert server.install("--listen-address=:9999", "--no-password").endswith("\n0\n")
     assert server.status(9999) == 200
     assert server.install() == "Nothing changed.\n0\n"
-    # The choice was for the node alone.
+    # The collector's choice was for loopback.
     assert "the collector would show" in server.install("--collector-listen-address=:9878")
     assert server.install("--listen-address=127.0.0.1:9999").endswith("\n0\n")
 

@@ -9,6 +9,6 @@ wattledger_collector: false
 wattledger_listen_address: 127.0.0.1:9877
 wattledger_collector_listen_address: 127.0.0.1:9878
 
-# An address beyond loopback needs one of these two. Keep the password in Ansible Vault.
+# The collector, and a node beyond loopback, need one of these two. Keep the password in Ansible Vault.
 wattledger_password: ""
 wattledger_no_password: false
