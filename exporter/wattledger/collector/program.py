@@ -227,7 +227,7 @@ def run(
         server = Server(address, collector.site, Security(web_config_file), collector.answer)
         collector.start()
         server.start()
-        log.info("serving on %s", server.url)
+        log.info("serving on %s", server.where)
         notify_systemd("READY=1")
         while (received := signals.wait(_BEAT_SECONDS)) in (None, signal.SIGHUP):
             if received:

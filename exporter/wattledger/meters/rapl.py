@@ -46,7 +46,8 @@ class Rapl(MeterSource):
         if root.is_dir() and any(not link.exists() for link in root.iterdir()):
             raise MeterError(
                 f"the links in {root} dangle: /sys/devices/virtual/powercap is masked or not mounted",
-                "Mount all of the host's /sys read-only at /host/sys, and pass --path.sysfs=/host/sys.",
+                "Mount the host's /sys/bus, /sys/class and /sys/devices read-only under /host/sys, and pass"
+                " --path.sysfs=/host/sys. A mount of all of /sys would leave its cgroups writable.",
             )
         facts = cpu.cpu_facts(self.host)
         if cpu.is_virtual(self.host, facts):

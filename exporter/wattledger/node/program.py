@@ -61,7 +61,7 @@ class Exporter:
         server = Server(address, self._site, security)
         server.start()
         self._scrapers = server.scrapers
-        log.info("node %s is serving on %s", node.place.node, server.url)
+        log.info("node %s is serving on %s", node.place.node, server.where)
 
     def tick(self, last: bool = False) -> View:
         began = time.monotonic()

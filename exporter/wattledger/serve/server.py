@@ -157,6 +157,7 @@ class Server(socketserver.ThreadingTCPServer):
         self.url = (
             f"{scheme}://{f'[{host}]' if ':' in host else host or 'localhost'}:{self.server_address[1]}"
         )
+        self.where = self.url if host else f"{self.url}, and on every other interface"
 
     def start(self) -> None:
         # The thread ends with the process, so it need not wake an idle exporter to poll for a shutdown.
