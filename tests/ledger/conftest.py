@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from tests.support.history import restorable, scraped
+from tests.support.history import scraped
 from tests.support.keeper import Keeper
 from tests.support.postgres import postgres
 
@@ -29,9 +29,6 @@ class Bench:
 
     def prometheus(self, fleet, name="a"):
         return self._stack.enter_context(scraped(self.directory / name, fleet))
-
-    def restorable(self, fleet, name="a"):
-        return self._stack.enter_context(restorable(self.directory / name, fleet))
 
     def keeper(self, *servers, state="state", **settings):
         prometheus = {"url": [server.url for server in servers]}

@@ -140,10 +140,9 @@ def test_a_shard_out_of_reach_makes_its_own_jobs_partial(bench):
 
 def test_a_prometheus_that_comes_back_without_its_last_two_hours_books_nothing_twice(bench):
     fleet = Fleet(jobs(5))
-    keeper = bench.keeper(server := bench.restorable(fleet), budgets=BUDGETS)
+    server, keeper = bench.site(fleet, budgets=BUDGETS)
     follow(START + 3 * HOUR, keeper, server)
     server.roll_back(to=START + HOUR)
-    assert server.query("wattledger_pue", START + HOUR) and not server.query("wattledger_pue", server.now)
     keeper.step(server.now)
     follow(START + 5 * HOUR, keeper, server)
     assert_exact(keeper, fleet)

@@ -56,7 +56,7 @@ def test_every_job_is_right_through_outages_rollbacks_and_kills(bench, seed):
         failed_scrapes=0.02,
         reachable=lambda node, at: node != away.get((at - start) // STAGE_SECONDS),
     )
-    servers = {name: bench.restorable(fleet, name) for name in "ab"}
+    servers = {name: bench.prometheus(fleet, name) for name in "ab"}
     settings = {
         "prometheus": {"url": [server.url for server in servers.values()]},
         "ledger": bench.ledger,

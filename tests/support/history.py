@@ -12,7 +12,6 @@ Rules that read their own output are evaluated one instant at a time, the others
 import contextlib
 import random
 import re
-import shutil
 from collections import defaultdict
 
 import yaml
@@ -20,7 +19,6 @@ import yaml
 from tests.support.history_fleet import DAY, HOUR, START, Fleet, Job
 from tests.support.history_fleet import _key as scraped_as
 from tests.support.keeper import Keeper
-from tests.support.programs import free_port
 from tests.support.prometheus import Prometheus, prometheus
 from wattledger.stack import rules
 
@@ -134,39 +132,6 @@ def history(
             settings = {"prometheus": {"url": server.url}, **(settings or {})}
             keeper = stack.enter_context(Keeper(directory / "state", **settings))
         yield History(server.url, fleet, groups, interval, failed_evaluations, keeper)
-
-
-class Restorable(History):
-    """A Prometheus that only scrapes the fleet, and that can be restored from a snapshot."""
-
-    def __init__(self, stack, directory, fleet):
-        self._stack, self._directory, self._port = stack, directory, free_port()
-        self._writes = []
-        super().__init__(f"http://127.0.0.1:{self._port}", fleet)
-        self._start()
-
-    def _start(self):
-        self._stack.enter_context(prometheus(self._directory, None, *KEEP_IN_MEMORY, port=self._port))
-
-    def write(self, series):
-        self._writes.append(series := list(series))
-        super().write(series)
-
-    def roll_back(self, to):
-        """Starts anew with the older samples. Deleting the newer ones can make Prometheus 2.53 panic."""
-        self._stack.close()
-        shutil.rmtree(self._directory / "data")
-        self._start()
-        writes, self._writes = self._writes, []
-        for series in writes:
-            older = ((labels, [each for each in samples if each[0] < to]) for labels, samples in series)
-            self.write(each for each in older if each[1])
-
-
-@contextlib.contextmanager
-def restorable(directory, fleet):
-    with contextlib.ExitStack() as stack:
-        yield Restorable(stack, directory, fleet)
 
 
 @contextlib.contextmanager

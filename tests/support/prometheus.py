@@ -77,6 +77,10 @@ class Prometheus:
         """Deletes every older sample, as retention does."""
         self._post("admin/tsdb/delete_series", data={"match[]": '{__name__=~".+"}', "end": before - 0.001})
 
+    def roll_back(self, to):
+        """Deletes every newer sample, as when a server is restored from a snapshot."""
+        self._post("admin/tsdb/delete_series", data={"match[]": '{__name__=~".+"}', "start": to})
+
 
 def _varint(number):
     encoded = bytearray()
